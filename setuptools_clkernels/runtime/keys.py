@@ -1,0 +1,95 @@
+"""A program's key: a hash of its text, the headers that it reaches and its options, and of no path or name."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+
+from .directives import as_text
+from .errors import SourceError
+from .tree import TEXT, DiskTree, Tree
+
+STEM = 16  # so many leading digits of a key depend on the main text alone, which makes most misses cheap
+
+_WORD = re.compile(r'(?:"[^"]*"|\S)+')
+_LINE_WITH_NAME = re.compile(r'(#line \d+) "[^"\n]*"(?=\n)')
+_ABSOLUTE_INCLUDE = re.compile(r'(#include ["<])(?:/|[A-Za-z]:[/\\])(?:[^">\n]*[/\\])?')
+_VARYING = re.compile(r"__(?:DATE|TIME|TIMESTAMP)__")
+
+
+def split_options(options: str | Sequence[str | bytes] | None) -> tuple[list[str], list[str]]:
+    """The flags, each as one word, and the -I folders: as a driver sees them once pyopencl has passed them."""
+    items = shlex.split(options) if isinstance(options, str) else options or ()
+    words = iter(_WORD.findall(" ".join(map(os.fsdecode, items))))
+    flags, folders = [], []
+    for word in words:
+        if word in ("-D", "-U", "-I"):
+            word += next(words, "")
+        if word.startswith("-I"):
+            folders.append(word[2:].strip('"'))
+        else:
+            flags.append(word)
+    return flags, folders
+
+
+def options_in_force(options: str | Sequence[str] | None) -> tuple[list[str], list[str]]:
+    """`split_options`, with what pyopencl adds to every build in this process."""
+    flags, folders = split_options(options)
+    defaults = getattr(sys.modules.get("pyopencl"), "_DEFAULT_BUILD_OPTIONS", [])
+    more_flags, more_folders = split_options([*defaults, os.environ.get("PYOPENCL_BUILD_OPTIONS", "")])
+    return flags + more_flags, folders + more_folders
+
+
+def reads_files(flag: str) -> bool:
+    """Whether this is -include, -isystem or their like."""
+    return flag.startswith(("-i", "--include", "-Wp,", "-X", "@"))
+
+
+def without_paths(text: str) -> str:
+    """Drop the file names from #line, where they only label errors, and the folders from absolute includes."""
+    if "#line " in text and "__FILE__" not in text:
+        text = _LINE_WITH_NAME.sub(r"\1", text)
+    return _ABSOLUTE_INCLUDE.sub(r"\1/", text)
+
+
+def stem(text: str) -> str:
+    return _digest(without_paths(text))[:STEM]
+
+
+def text_key(text: str, flags: Sequence[str], headers: Sequence[object] = ()) -> str:
+    """The key of a text whose headers are in place, or are described by `headers`."""
+    digest = _digest(without_paths(text))
+    return digest[:STEM] + _digest(ascii([digest, list(flags), list(headers)]))[STEM:]
+
+
+def tree_key(tree: Tree, flags: Sequence[str]) -> str:
+    """The key of one source and its headers. Raises SourceError where no key could be sure."""
+    for flag in flags:
+        if reads_files(flag) or _VARYING.search(flag):
+            raise SourceError(f"the option {flag} makes it depend on more than its text")
+    files = dict(tree.walk())
+    for name, named in files.items():
+        if "" in named:
+            raise SourceError(f"only the compiler can tell which file an #include in {name} reads")
+        if varying := _VARYING.search(tree.texts[name]):
+            raise SourceError(f"{name} uses {varying[0]}, which changes from build to build")
+    numbers: dict[str | None, int] = {name: number for number, name in enumerate(files)}
+    headers = [
+        (_digest(without_paths(tree.texts[name])), [numbers.get(header) for header in named])
+        for name, named in (files.items() if any(files[tree.sources[0]]) else ())
+    ]
+    return text_key(tree.texts[tree.sources[0]], flags, headers)
+
+
+def live_program(source: str | bytes, options: str | Sequence[str] | None) -> tuple[Tree, list[str]]:
+    """The files and flags that `Program(context, source).build(options)` would compile right now."""
+    flags, folders = options_in_force(options)
+    return DiskTree.of_text(as_text(source, TEXT), folders), flags
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
