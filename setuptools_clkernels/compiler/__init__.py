@@ -1,0 +1,1 @@
+"""Compiles programs. Only worker processes ever load a driver."""

@@ -1,0 +1,84 @@
+"""The build cache. An entry is one file, renamed into place and checked when read, so it needs no lock.
+
+Nothing that goes wrong here is an error: it costs a compilation.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .. import __version__
+from ..config import count_from_environment
+from ..report import warn
+from ..runtime.manifest import checksum
+
+DEFAULT_MEGABYTES = 2048
+_OURS = re.compile(r"[0-9a-f]{64}\.entry(\.[0-9a-f]{32})?")  # the second form is still being written
+_ABANDONED_SECONDS = 3600
+
+
+class Cache:
+    def __init__(self) -> None:
+        if folder := os.environ.get("CLKERNELS_CACHE_DIR"):
+            self.folder = Path(folder).expanduser()
+        else:
+            import platformdirs
+
+            self.folder = platformdirs.user_cache_path("setuptools-clkernels", appauthor=False)
+        self.limit = (count_from_environment("CLKERNELS_CACHE_SIZE") or DEFAULT_MEGABYTES) << 20
+        self._warned = False
+
+    def _path(self, key: object) -> Path:
+        return self.folder / f"{checksum(json.dumps([__version__, key]).encode())}.entry"
+
+    def get(self, key: object) -> tuple[Any, list[bytes]] | None:
+        path = self._path(key)
+        try:
+            expected, header, rest = path.read_bytes().split(b"\n", 2)
+        except (OSError, ValueError):
+            return None
+        if checksum(path.name.encode() + header + rest).encode() != expected:
+            return None
+        with suppress(OSError):
+            os.utime(path)  # it was used lately, so it is trimmed last
+        facts, sizes = json.loads(header)
+        ends = itertools.accumulate(sizes)
+        return facts, [rest[end - size : end] for size, end in zip(sizes, ends, strict=True)]
+
+    def put(self, key: object, facts: object, blobs: Sequence[bytes] = ()) -> None:
+        path = self._path(key)
+        partial = path.with_name(f"{path.name}.{os.urandom(16).hex()}")
+        header, rest = json.dumps([facts, list(map(len, blobs))]).encode(), b"".join(blobs)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(b"\n".join([checksum(path.name.encode() + header + rest).encode(), header, rest]))
+            partial.replace(path)
+        except OSError as error:
+            with suppress(OSError):
+                partial.unlink()
+            if not self._warned:
+                self._warned = True
+                warn(f"cannot write the cache {self.folder} ({error.strerror}). CLKERNELS_CACHE_DIR moves it.")
+
+    def trim(self) -> None:
+        """Remove the entries that were used longest ago, down to the limit, and those that a kill cut short."""
+        entries = []
+        for path in self.folder.glob("*.entry*"):
+            with suppress(OSError):  # another build got there first
+                if _OURS.fullmatch(path.name):
+                    entries.append((path.stat(), path))
+        total = 0
+        for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime, reverse=True):
+            is_entry = path.suffix == ".entry"
+            total += status.st_size * is_entry
+            if total > self.limit if is_entry else time.time() - status.st_mtime > _ABANDONED_SECONDS:
+                with suppress(OSError):
+                    path.unlink()

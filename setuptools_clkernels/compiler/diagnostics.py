@@ -1,0 +1,20 @@
+"""Makes a compiler's log fit to show."""
+
+import re
+
+MAX_LINES = 40
+_CHATTER = re.compile(
+    r"Device .* failed to build the program|Compilation (started|failed|done)|\d+ (warning|error)s? .*generated\."
+)
+
+
+def tidy(log: str) -> str:
+    """The log, indented, with each place first as editors expect: PoCL writes `error: file:1:2: ...`."""
+    lines = [line for line in log.splitlines() if line.strip() and not _CHATTER.fullmatch(line.strip())]
+    lines = [re.sub(r"^(error|warning): (.+?:\d+:\d+)( <[^>]*>)?: ", r"\2: \1: ", line) for line in lines]
+    first_error = next((number for number, line in enumerate(lines) if "error" in line), 0)
+    start = first_error if len(lines) > MAX_LINES else 0
+    shown = lines[start : start + MAX_LINES] or [log.strip()]
+    if len(lines) > len(shown):
+        shown.append(f"(and {len(lines) - len(shown)} more lines)")
+    return "\n".join(f"  {line}" for line in shown)

@@ -1,0 +1,189 @@
+"""PoCL on CPUs. It wants machine code for each launch's exact shape, and compiles at a launch that has none.
+
+Its binary is an archive of the program's cache folder: `program.bc`, which is the IR, and one library for
+each `<kernel>/<shape>`. Shape `0-0-0` is generic.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...launch import EVERY_KERNEL
+from ...runtime.identity import Identity
+from .. import worker
+from ..job import Job, JobFailed
+from ..worker import EXPORT, Kernel
+from .general import Compiled, Driver, exported
+
+if TYPE_CHECKING:
+    from ...plan import Program
+    from ..workspace import Workspace
+
+CORE_COUNTS = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+KNOWN_FORMATS = (8, 9, 11)
+_SMALL_GRID = 65535  # a grid is small if every dimension is under this
+
+Size = tuple[int, ...]
+Shape = tuple[str, Sequence[int], bool]  # kernel, local size, whether there is an offset
+
+
+class PoCL(Driver):
+    _chosen: dict[Size, set[Size]]  # the local sizes that PoCL picks for a global size
+    _unresolved: JobFailed | None = None
+
+    def ingredients(self, program: Program) -> object:
+        return [sorted(program.launches), program.jit]
+
+    def circumstances(self, program: Program) -> object:
+        return self._core_counts() if any(launch.global_size for launch in program.launches) else None
+
+    def _core_counts(self) -> list[int]:
+        return sorted({*CORE_COUNTS, self.device.cores})
+
+    def prepare(self, workspace: Workspace, programs: Sequence[Program]) -> None:
+        """Learn what `local_size=None` means. It depends on the core count, which is fixed for a process."""
+        self._chosen = {one.global_size: set() for program in programs for one in program.launches if one.global_size}
+        with Job(workspace, self.config.timeout, self.device.variables) as job:
+            for cores in self._core_counts() if self._chosen else ():
+                variables = dict.fromkeys(("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"), str(cores))
+                try:
+                    found = job.call(
+                        choose, variables=variables, identity=self.device.identity, sizes=list(self._chosen)
+                    )
+                except JobFailed as failure:
+                    self._unresolved = failure
+                    return
+                for chosen, size in zip(self._chosen.values(), found, strict=True):
+                    chosen.add(tuple(size))
+
+    def _shapes(self, program: Program, small: bool) -> Iterator[Shape]:
+        for kernel, local_size, global_size, offset in sorted(program.launches):
+            if local_size:
+                yield kernel, local_size, offset
+            elif self._unresolved:
+                raise JobFailed(f"can't learn which local sizes the driver picks: {self._unresolved}")
+            elif (max(global_size) < _SMALL_GRID) == small:
+                yield from ((kernel, size, offset) for size in sorted(self._chosen[global_size]))
+
+    def compile(self, job: Job, program: Program) -> Compiled:
+        # A process makes only one of a shape's small and large forms. Exports add up in their shared cache.
+        passes = [self.call(job, specialise, program, shapes=list(self._shapes(program, True)), small=True)]
+        kernels: list[Kernel] = passes[0]["kernels"]
+        if not kernels:
+            return Compiled({}, [])
+        large = list(self._shapes(program, False))
+        if large or any(all(kernel["required_size"]) for kernel in kernels):
+            passes.append(self.call(job, specialise, program, shapes=large, small=False))
+        if passes[-1]["has_placeholders"]:
+            self.call(job, worker.export, program)
+
+        binary = exported(job)
+        for kernel in kernels:
+            kernel["launches"] = [shape for done in passes for shape in done["made"][kernel["name"]]]
+            kernel["jit"] = program.jit
+            for shape in ["0-0-0", *kernel["launches"]]:
+                if f"/{shape}/{kernel['name'][:20]}".encode() not in binary:
+                    raise job.failure(f"the driver's binary lacks machine code for {kernel['name']} at {shape}")
+        warnings = [f"no machine code for {refused}" for refused in passes[0]["refused"] if program.declared]
+        if (version := archive_format(binary)) in KNOWN_FORMATS:
+            binary = with_own_folder(binary if program.jit else without_ir(binary))
+        elif not program.jit:
+            warnings.append(f"jit = false has no effect, as PoCL's binary format {version} is not one that we know")
+            kernels = [{**kernel, "jit": True} for kernel in kernels]
+        return Compiled({"native": self.tried(job, program, kernels, binary)}, kernels, warnings)
+
+
+def archive_format(binary: bytes) -> int | None:
+    return int.from_bytes(binary[16:20], "little") if binary.startswith(b"poclbin\0") else None
+
+
+def without_ir(binary: bytes) -> bytes:
+    """PoCL falls back to generic code if it finds no IR. A new name of the same length moves nothing."""
+    return binary.replace(b"\x0b\0\0\0/program.bc", b"\x0b\0\0\0/program.no", 1)
+
+
+def with_own_folder(binary: bytes) -> bytes:
+    """Name the cache folder that the binary unpacks into after the binary's content.
+
+    PoCL keeps the files that it finds there. Under its own name for the folder, these could be the IR that
+    `jit = false` removed, or, in a home folder that a cluster shares, code for a CPU with other features.
+    """
+    letters = hashlib.sha256(binary).hexdigest().translate(str.maketrans("0123456789abcdef", "ABCDEFGHIJKLMNOP"))
+    name = f"{letters[:2]}/{letters[2:39]}".encode()
+    return re.sub(rb"[A-P]{2}/[A-P]{37}(?=\0)", name, binary[:96], count=1) + binary[96:]
+
+
+# The rest runs in workers.
+
+
+def specialise(identity: Identity, options: Sequence[str], shapes: Sequence[Shape], small: bool) -> dict[str, Any]:
+    program = worker.build(identity, options)
+    kernels = worker.describe(program, options)
+    made: dict[str, list[str]] = {}
+    refused = set()
+    for kernel in kernels:
+        wanted = [(size, offset) for name, size, offset in shapes if name in (EVERY_KERNEL, kernel["name"])]
+        if all(required := kernel["required_size"]):
+            wanted = [(required, False)] + [(size, offset) for size, offset in wanted if size == required]
+        limit = kernel["work_group_limit"]
+        refused |= {
+            f"local size {size}, which is over the limit of {limit}" for size, _ in wanted if math.prod(size) > limit
+        }
+        names = (
+            "-".join(map(str, size)) + "-goffs0" * (not offset) + "-smallgrid" * small
+            for size, offset in wanted
+            if math.prod(size) <= limit
+        )
+        made[kernel["name"]] = sorted(set(names))
+
+    # PoCL makes each shape for every kernel. It skips a shape that seems to exist, as a link to the generic one.
+    every_shape = sorted({shape for own in made.values() for shape in own})
+    placeholders = [
+        folder.parent / name / shape
+        for folder in Path(os.environ["POCL_CACHE_DIR"]).glob("*/*/program.bc")
+        for name, own in made.items()
+        for shape in every_shape
+        if shape not in own and len(name) < 256
+    ]
+    for placeholder in placeholders:
+        placeholder.parent.mkdir(exist_ok=True)
+        placeholder.symlink_to("0-0-0")
+    if kernels:
+        os.environ["POCL_BINARY_SPECIALIZE_WG"] = ",".join(every_shape)
+        Path(EXPORT).write_bytes(program.binaries[0])
+    for placeholder in placeholders:
+        placeholder.unlink()
+    return {"kernels": kernels, "made": made, "refused": sorted(refused), "has_placeholders": bool(placeholders)}
+
+
+_TELL_LOCAL_SIZE = """
+__kernel void tell(__global uint *size) {
+    if (get_global_id(0) + get_global_id(1) + get_global_id(2) == 0)
+        for (int axis = 0; axis < 3; axis++) size[axis] = get_local_size(axis);
+}
+"""
+
+
+def choose(identity: Identity, sizes: Sequence[Size]) -> list[list[int]]:
+    """The local size that PoCL picks for each global size."""
+    import numpy as np
+    import pyopencl as cl
+
+    os.environ["POCL_WORK_GROUP_SPECIALIZATION"] = "0"  # one generic kernel serves every launch
+    context = worker.context_for(identity)
+    queue = cl.CommandQueue(context)
+    tell = cl.Program(context, _TELL_LOCAL_SIZE).build().tell
+    answer = np.zeros(3, np.uint32)
+    buffer = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, answer.nbytes)
+    chosen = []
+    for size in sizes:
+        tell(queue, tuple(size), None, buffer)
+        cl.enqueue_copy(queue, answer, buffer)
+        chosen.append(answer.tolist())
+    return chosen
