@@ -15,7 +15,7 @@ from .compiler.workspace import Workspace
 from .errors import BuildError
 from .plan import Declared, Plan
 from .runtime.live import table_checksum
-from .runtime.manifest import FORMAT, GENERATOR, MANIFEST, Binary, checksum, seal
+from .runtime.manifest import FORMAT, GENERATOR, MANIFEST, checksum, quick_checksum, seal
 
 _ENTRY_POINT = f"""
 {layout.SIGNATURE}
@@ -41,7 +41,7 @@ def contents(plan: Plan, results: Iterable[Result], project: dict[str, str]) -> 
         return stored(f"sources/{checksum(content)[:16]}-{_plain(name.rpartition('/')[2])}", content)
 
     devices = {}
-    binaries: dict[str, list[Binary]] = {key: [] for key in sorted(plan.programs)}
+    binaries: dict[str, list[dict[str, Any]]] = {key: [] for key in sorted(plan.programs)}
     report: dict[str, Any] = {key: {"label": plan.programs[key].label, "kernels": {}} for key in binaries}
     for result in sorted(results, key=lambda result: (result.device.id, result.program.key)):
         device, key = result.device, result.program.key
@@ -51,8 +51,8 @@ def contents(plan: Plan, results: Iterable[Result], project: dict[str, str]) -> 
             for tier, content in result.compiled.binaries.items():
                 stem = _plain(result.program.label.partition(" ")[0])
                 name = f"binaries/{stem}-{key[-16:]}-{device.id}.{_SUFFIXES[tier]}"
-                entry: Any = {"device": device.id, "tier": tier, "recipe": result.recipe, **stored(name, content)}
-                binaries[key].append(entry)
+                entry = {"device": device.id, "tier": tier, "recipe": result.recipe, **stored(name, content)}
+                binaries[key].append({**entry, "crc32": quick_checksum(content, entry["sha256"])})
 
     programs = {}
     for declared in plan.declared:
@@ -90,7 +90,7 @@ def _program_entry(declared: Declared, files: dict[str, Any], live: bool) -> dic
         "live": {"sources": declared.paths, "include_dirs": settings.include_dirs} if live else None,
         "seal": None,
     }
-    return {**entry, "seal": seal(entry)}
+    return {**entry, "seal": seal(json.loads(json.dumps(entry)))}
 
 
 def _plain(name: str) -> str:

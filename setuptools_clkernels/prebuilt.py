@@ -18,7 +18,7 @@ from .plan import Plan
 from .pyproject import TABLE
 from .report import warn
 from .runtime.errors import BundleError
-from .runtime.manifest import MANIFEST, Binary, Bundle
+from .runtime.manifest import MANIFEST, Bundle
 
 TIERS = ("native", "cubin", "ptx")
 
@@ -75,7 +75,7 @@ class Prebuilt:
             names = ", ".join(sorted(report[key]["label"] for key in stale))
             warn(f"left out stale binaries in {folder}, as their sources or options have changed: {names}")
         for key, binaries in bundle.binaries.items():
-            by_device: dict[str, list[Binary]] = defaultdict(list)
+            by_device: dict[str, list[Any]] = defaultdict(list)
             for binary in binaries if key in plan.programs else ():
                 if binary["tier"] in TIERS and (config.cubin or binary["tier"] != "cubin"):
                     by_device[binary["device"]].append(binary)

@@ -28,7 +28,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str =
 
     shown = Table(box=None, pad_edge=False)
     for column in columns:
-        shown.add_column(column, overflow="fold")
+        shown.add_column(Text(column), overflow="fold")
     for row in rows:
         shown.add_row(*(Text(str(cell)) for cell in row))  # as Text, "[T=int]" is not taken for markup
     console = Console(width=None if sys.stdout.isatty() else 1000)  # a log is searched, so rows stay whole

@@ -78,6 +78,8 @@ def compile_all(workspace: Workspace, cache: Cache, tasks: Sequence[Task]) -> li
             cache.put(task.cache_key(), facts, list(compiled.binaries.values()))
         return task.result("compiled", compiled, time.monotonic() - started)
 
+    if not tasks:
+        return []
     for driver in dict.fromkeys(task.driver for task in tasks):
         driver.prepare(workspace, [task.program for task in tasks if task.driver is driver])
     try:

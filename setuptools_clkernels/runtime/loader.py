@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from .api import ORIGIN, Origin
 from .errors import BundleError, DamagedBinaryWarning, Error, MissError, SourceError, UsageError
 from .identity import abilities, identify
-from .manifest import Binary, Bundle, Variant
+from .manifest import Bundle, Variant
 
 if TYPE_CHECKING:
     import pyopencl as cl
 
     from .api import Options
+    from .manifest import Binary
 
 log = logging.getLogger("clkernels")
 T = TypeVar("T")
@@ -181,7 +182,7 @@ class Loader:
         for attempt in range(max(map(len, choices))):
             chosen = [fitting[min(attempt, len(fitting) - 1)] for fitting in choices]
             try:
-                made = make([self.bundle.content(binary) for binary in chosen])
+                made = make([self.bundle.content(binary, quick=True) for binary in chosen])
             except BundleError as error:
                 self._warn_once(str(error))
                 setbacks.append(str(error))

@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
+import types
+import zlib
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any
 
 from . import variants
 from .errors import BundleError, UsageError
 from .identity import Identity, differences, preference
 
 if TYPE_CHECKING:
+    from typing import TypedDict
+
     from .tree import Tree
+
+    class Binary(TypedDict):
+        device: str
+        tier: str
+        recipe: str
+        file: str
+        size: int
+        sha256: str
+        crc32: int
+
 
 MANIFEST = "manifest.json"
 GENERATOR = "setuptools-clkernels"
 FORMAT = 1
 REMEDY = "Reinstall the package, or build the bundle again."
-
-
-class Binary(TypedDict):
-    device: str
-    tier: str
-    recipe: str
-    file: str
-    size: int
-    sha256: str
 
 
 class Variant:
@@ -45,12 +48,25 @@ class Variant:
 
 
 def checksum(content: bytes) -> str:
+    import hashlib
+
     return hashlib.sha256(content).hexdigest()
 
 
-def seal(entry: Mapping[str, object]) -> str:
-    """The checksum of a program's entry: a flipped digit in a define would be a wrong answer."""
-    return checksum(json.dumps({**entry, "seal": None}).encode())
+def quick_checksum(content: bytes, sha256: str) -> int:
+    """A CRC of a file and its SHA-256, which stands in for the latter at load.
+
+    Importing hashlib alone would add a tenth to a small package's time to first result.
+    """
+    return zlib.crc32(content, zlib.crc32(ascii(sha256).encode()))
+
+
+def seal(entry: Mapping[str, object]) -> int:
+    """The checksum of a program's entry: a flipped digit in a define would be a wrong answer.
+
+    The entry must be as JSON gives it back, with lists for tuples.
+    """
+    return zlib.crc32(ascii({**entry, "seal": None}).encode())
 
 
 class Bundle:
@@ -58,7 +74,7 @@ class Bundle:
         """`read` gives the content of a file by its path within the bundle, or raises OSError."""
         self.place, self._read = place, read
         try:
-            manifest = json.loads(read(MANIFEST))
+            manifest = _parse(read(MANIFEST))
             if manifest["generator"] != GENERATOR:
                 raise ValueError("it is another tool's")
             if manifest["format"] > FORMAT:
@@ -93,7 +109,7 @@ class Bundle:
             cause = cause.strerror or cause
         return BundleError(f"{os.path.join(self.place, name)} is missing or damaged ({cause}). {REMEDY}")
 
-    def content(self, entry: Mapping[str, Any]) -> bytes:
+    def content(self, entry: Mapping[str, Any], quick: bool = False) -> bytes:
         """The file that a manifest entry names, if it is whole."""
         name = str(entry.get("file"))
         if any(part in ("", ".", "..") or "\\" in part or ":" in part for part in name.split("/")):
@@ -102,7 +118,9 @@ class Bundle:
             content = self._read(name)
         except (OSError, ValueError) as error:
             raise self.damaged(name, error) from None
-        if checksum(content) != entry.get("sha256"):
+        sha256 = entry.get("sha256", "")
+        vouched = quick and (len(content), quick_checksum(content, sha256)) == (entry.get("size"), entry.get("crc32"))
+        if not vouched and checksum(content) != sha256:
             raise self.damaged(name, "its checksum differs")
         return content
 
@@ -169,6 +187,23 @@ class Bundle:
         return [], "the bundle has no binaries, as it was built for no device"
 
 
+def _parse(content: bytes) -> Any:
+    """`json.loads`, by way of its C scanner: importing the package takes as long as all our other work."""
+    try:
+        from _json import make_scanner
+
+        hooks = {"object_hook": None, "object_pairs_hook": None, "parse_constant": float}
+        settings: Any = types.SimpleNamespace(strict=True, parse_float=float, parse_int=int, **hooks)
+        document, end = make_scanner(settings)(content.decode("ascii"), 0)
+        if not content[end:].strip():
+            return document
+    except Exception:
+        pass
+    import json
+
+    return json.loads(content)  # it says what is wrong
+
+
 def _read_file(path: str) -> bytes:
     with open(path, "rb") as file:
         return file.read()
@@ -176,7 +211,6 @@ def _read_file(path: str) -> bytes:
 
 def _read_zipped(archive: str, member: str) -> bytes:
     import zipfile
-    import zlib
 
     try:
         with zipfile.ZipFile(archive) as file:

@@ -1,15 +1,9 @@
-"""PoCL on CPUs. It wants machine code for each launch's exact shape, and compiles at a launch that has none.
-
-Its binary is an archive of the program's cache folder: `program.bc`, which is the IR, and one library for
-each `<kernel>/<shape>`. Shape `0-0-0` is generic.
-"""
+"""PoCL on CPUs. It wants machine code for each launch's exact shape, and compiles at a launch that has none."""
 
 from __future__ import annotations
 
-import hashlib
 import math
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +13,7 @@ from ...runtime.identity import Identity
 from .. import worker
 from ..job import Job, JobFailed
 from ..worker import EXPORT, Kernel
+from . import pocl_archive
 from .general import Compiled, Driver, exported
 
 if TYPE_CHECKING:
@@ -26,7 +21,7 @@ if TYPE_CHECKING:
     from ..workspace import Workspace
 
 CORE_COUNTS = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
-KNOWN_FORMATS = (8, 9, 11)
+GENERIC = "0-0-0"  # the shape that serves any launch, more slowly
 _SMALL_GRID = 65535  # a grid is small if every dimension is under this
 
 Size = tuple[int, ...]
@@ -80,43 +75,29 @@ class PoCL(Driver):
         large = list(self._shapes(program, False))
         if large or any(all(kernel["required_size"]) for kernel in kernels):
             passes.append(self.call(job, specialise, program, shapes=large, small=False))
-        if passes[-1]["has_placeholders"]:
-            self.call(job, worker.export, program)
-
-        binary = exported(job)
         for kernel in kernels:
             kernel["launches"] = [shape for done in passes for shape in done["made"][kernel["name"]]]
-            kernel["jit"] = program.jit
-            for shape in ["0-0-0", *kernel["launches"]]:
-                if f"/{shape}/{kernel['name'][:20]}".encode() not in binary:
-                    raise job.failure(f"the driver's binary lacks machine code for {kernel['name']} at {shape}")
         warnings = [f"no machine code for {refused}" for refused in passes[0]["refused"] if program.declared]
-        if (version := archive_format(binary)) in KNOWN_FORMATS:
-            binary = with_own_folder(binary if program.jit else without_ir(binary))
-        elif not program.jit:
-            warnings.append(f"jit = false has no effect, as PoCL's binary format {version} is not one that we know")
-            kernels = [{**kernel, "jit": True} for kernel in kernels]
+        try:
+            binary, jit = _trimmed(job, kernels, program.jit), program.jit
+        except pocl_archive.UnknownFormat as unknown:
+            self.call(job, worker.export, program)  # without the placeholders
+            binary, jit = exported(job), True
+            if not program.jit:
+                warnings.append(f"jit = false has no effect, as this PoCL's binary is unknown to us ({unknown})")
+        kernels = [{**kernel, "jit": jit} for kernel in kernels]
         return Compiled({"native": self.tried(job, program, kernels, binary)}, kernels, warnings)
 
 
-def archive_format(binary: bytes) -> int | None:
-    return int.from_bytes(binary[16:20], "little") if binary.startswith(b"poclbin\0") else None
-
-
-def without_ir(binary: bytes) -> bytes:
-    """PoCL falls back to generic code if it finds no IR. A new name of the same length moves nothing."""
-    return binary.replace(b"\x0b\0\0\0/program.bc", b"\x0b\0\0\0/program.no", 1)
-
-
-def with_own_folder(binary: bytes) -> bytes:
-    """Name the cache folder that the binary unpacks into after the binary's content.
-
-    PoCL keeps the files that it finds there. Under its own name for the folder, these could be the IR that
-    `jit = false` removed, or, in a home folder that a cluster shares, code for a CPU with other features.
-    """
-    letters = hashlib.sha256(binary).hexdigest().translate(str.maketrans("0123456789abcdef", "ABCDEFGHIJKLMNOP"))
-    name = f"{letters[:2]}/{letters[2:39]}".encode()
-    return re.sub(rb"[A-P]{2}/[A-P]{37}(?=\0)", name, binary[:96], count=1) + binary[96:]
+def _trimmed(job: Job, kernels: Sequence[Kernel], jit: bool) -> bytes:
+    """The export, with only what will be used: with IR at hand PoCL never runs generic code."""
+    archive = pocl_archive.parse(exported(job))
+    wanted = {kernel["name"]: kernel["launches"] + [GENERIC] * (not jit) for kernel in kernels}
+    for name, shapes in wanted.items():
+        if lacking := sorted(set(shapes) - archive.shapes(name)):
+            raise job.failure(f"the driver's binary lacks machine code for {name} at {lacking[0]}")
+    archive = archive.with_shapes(wanted)
+    return (archive if jit else archive.without_ir()).to_bytes()
 
 
 # The rest runs in workers.
@@ -153,13 +134,13 @@ def specialise(identity: Identity, options: Sequence[str], shapes: Sequence[Shap
     ]
     for placeholder in placeholders:
         placeholder.parent.mkdir(exist_ok=True)
-        placeholder.symlink_to("0-0-0")
+        placeholder.symlink_to(GENERIC)
     if kernels:
         os.environ["POCL_BINARY_SPECIALIZE_WG"] = ",".join(every_shape)
         Path(EXPORT).write_bytes(program.binaries[0])
     for placeholder in placeholders:
         placeholder.unlink()
-    return {"kernels": kernels, "made": made, "refused": sorted(refused), "has_placeholders": bool(placeholders)}
+    return {"kernels": kernels, "made": made, "refused": sorted(refused)}
 
 
 _TELL_LOCAL_SIZE = """

@@ -1,0 +1,25 @@
+import argparse
+import tempfile
+from pathlib import Path
+
+from . import building, corpus, example, recorded
+from .harness import Bench
+
+BENCHMARKS = {
+    "example": example.run,
+    "corpus": corpus.run,
+    "recorded": recorded.run,
+    "parallel": building.parallel,
+    "rebuild": building.rebuild,
+    "scale": building.scale,
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("names", nargs="+", choices=BENCHMARKS)
+parser.add_argument("--runs", type=int, default=7, help="fresh processes for each figure (default: %(default)s)")
+parser.add_argument("--gpu", action="store_true", help="use the first GPU instead of the embedded PoCL")
+arguments = parser.parse_args()
+for name in arguments.names:
+    print(f"\n## {name}\n", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        BENCHMARKS[name](Bench(Path(folder), arguments.runs, arguments.gpu))

@@ -1,0 +1,102 @@
+"""Builds real wheels, and times fresh processes side by side."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+FROM_SOURCE = {"CLKERNELS_LOAD": "source"}
+NO_LINKER = {"PATH": ""}  # PoCL can't compile a launch without `ld`, and aborts if it has to
+
+
+@dataclass
+class Bench:
+    folder: Path
+    runs: int
+    gpu: bool
+
+    def fresh(self):
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+    def execute(self, command, variables=(), cwd=None):
+        """Run a command with empty caches, unless `variables` names others."""
+        private = self.fresh()
+        environment = {
+            **os.environ,
+            "XDG_CACHE_HOME": private,
+            "CLKERNELS_CACHE_DIR": private,
+            "CUDA_CACHE_DISABLE": "1",
+            "PYTHONDONTWRITEBYTECODE": "",  # an installed package has its bytecode
+            **(
+                {"CLKERNELS_DEVICES": "gpu", "PYOPENCL_CTX": "nvidia"} if self.gpu else {"OCL_ICD_VENDORS": self.folder}
+            ),
+            **dict(variables),
+        }
+        done = subprocess.run(command, env=environment, cwd=cwd or private, capture_output=True, text=True)
+        if done.returncode:
+            raise SystemExit(f"{command} failed:\n{done.stdout}{done.stderr}")
+        return done
+
+    def timed(self, command, variables=(), cwd=None):
+        started = time.perf_counter()
+        done = self.execute(command, variables, cwd)
+        return time.perf_counter() - started, done
+
+    def project(self, table, files=()):
+        """A project with one package, `pkg`."""
+        root = self.fresh()
+        head = '[project]\nname = "pkg"\nversion = "1"\n[tool.setuptools]\npackages = ["pkg"]\n[tool.clkernels]\n'
+        for name, text in {"pyproject.toml": head + table, "pkg/__init__.py": "", **dict(files)}.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(text, encoding="utf-8")
+        return root
+
+    def install(self, project, variables=()):
+        """Build a project's wheel, install it, and give the variable that makes it importable."""
+        wheels, site, pip = self.fresh(), self.fresh(), [sys.executable, "-m", "pip"]
+        self.execute([*pip, "wheel", "--no-build-isolation", "--no-deps", "-w", wheels, project], variables)
+        self.execute([*pip, "install", "--no-index", "--no-deps", "--target", site, *wheels.iterdir()])
+        return {"PYTHONPATH": os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))}
+
+    def probe(self, arguments, variables=()):
+        """Run a script of `probes/`, which prints its findings as its last line."""
+        return json.loads(self.execute(probe_command(*arguments), variables).stdout.splitlines()[-1])
+
+    def warm(self, arguments, variables):
+        """`variables` with a cache that one run has filled."""
+        variables = {**variables, "XDG_CACHE_HOME": self.fresh()}
+        self.probe(arguments, variables)
+        return variables
+
+    def race(self, ways, runs=None):
+        """Run each way in turn, round after round, so that a slow spell of the machine falls on all alike."""
+        rounds = [{name: self.probe(*way) for name, way in ways.items()} for _ in range(runs or self.runs)]
+        return {name: [findings[name] for findings in rounds] for name in ways}
+
+
+def probe_command(script, *arguments):
+    return [sys.executable, HERE / "probes" / f"{script}.py", *map(str, arguments)]
+
+
+def median(findings, field="seconds"):
+    return statistics.median(finding[field] for finding in findings)
+
+
+def show_race(results, ours="ours"):
+    for name, findings in results.items():
+        times = sorted(finding["seconds"] * 1e3 for finding in findings)
+        ratio = median(findings) / median(results[ours])
+        print(f"  {name:28}{median(findings) * 1e3:9.1f} ms  ({times[0]:.1f} to {times[-1]:.1f})  {ratio:7.2f}x ours")
+    sys.stdout.flush()
+
+
+def same_answers(results):
+    if len({finding["answer"] for findings in results.values() for finding in findings}) != 1:
+        raise SystemExit(f"the answers differ: {results}")
+    print("  answers: identical")

@@ -1,0 +1,28 @@
+"""Times the example from its import to its first results. With a folder, bare pyopencl loads the binaries there."""
+
+import sys
+import time
+import types
+
+import numpy as np
+import pyopencl as cl
+
+
+def bare_program(name, defines):
+    with open(f"{sys.argv[1]}/{name}", "rb") as file:
+        return cl.Program(bare.context, bare.context.devices, [file.read()]).build()
+
+
+image = np.arange(64 * 64, dtype=np.float32).reshape(64, 64) % 37
+context = cl.create_some_context(interactive=False)  # starting the driver is the same for every way
+
+started = time.perf_counter()
+if sys.argv[1:]:
+    bare = types.SimpleNamespace(context=cl.Context(context.devices), program=bare_program)
+    sys.modules["imagelab._clkernels"] = types.SimpleNamespace(kernels=bare)
+import imagelab  # noqa: E402
+
+results = [operation(image) for operation in (imagelab.blur, imagelab.median, imagelab.edges, imagelab.statistics)]
+seconds = time.perf_counter() - started
+answer = b"".join(np.array(one).tobytes() for one in results).hex()
+print(f'{{"seconds": {seconds}, "answer": "{answer}"}}')  # importing json would spare the loader that cost

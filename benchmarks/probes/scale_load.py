@@ -1,0 +1,28 @@
+"""Times getting `kernels` and one program, less the time that is spent inside pyopencl."""
+
+import time
+
+import pyopencl as cl
+
+context = cl.create_some_context(interactive=False)
+in_pyopencl = []
+
+
+def timing(method):
+    def timed(*arguments):
+        started = time.perf_counter()
+        result = method(*arguments)
+        in_pyopencl.append(time.perf_counter() - started)
+        return result
+
+    return timed
+
+
+cl.Program.__init__, cl.Program.build = timing(cl.Program.__init__), timing(cl.Program.build)
+started = time.perf_counter()
+from pkg._clkernels import kernels  # noqa: E402
+
+program = kernels.program("p42", context)
+seconds = time.perf_counter() - started - sum(in_pyopencl)
+assert kernels.origin(program).kind == "binary"
+print(f'{{"seconds": {seconds}}}')

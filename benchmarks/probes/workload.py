@@ -1,0 +1,99 @@
+"""Times one library's workload under `intercept()`. Importing the library and making its context don't count."""
+
+import argparse
+import hashlib
+import json
+import logging
+import os
+import re
+import time
+import timeit
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+
+
+def silx():
+    from silx.opencl.convolution import Convolution
+    from silx.opencl.medfilt import MedianFilter2D
+    from silx.opencl.statistics import Statistics
+
+    context = cl.create_some_context(interactive=False)
+
+    def prepare(image):
+        median = MedianFilter2D(image.shape, (3, 3), ctx=context)
+        statistics = Statistics(template=image, ctx=context)
+        convolution = Convolution(image.shape, np.ones((5, 5), np.float32) / 25, ctx=context)
+        return lambda: [median(image), np.array(statistics(image)), convolution(image)]
+
+    return prepare
+
+
+def clesperanto():
+    import pyclesperanto_prototype as cle
+
+    cle.get_device()
+    return lambda image: lambda: [np.asarray(cle.voronoi_otsu_labeling(image, spot_sigma=3, outline_sigma=1))]
+
+
+def arrays():
+    import pyopencl.array as cla
+    import pyopencl.clmath as clmath
+    import pyopencl.reduction
+    import pyopencl.scan  # noqa: F401
+
+    queue = cl.CommandQueue(cl.create_some_context(interactive=False))
+
+    def compute(image):
+        x = cla.to_device(queue, image.ravel())
+        y = clmath.sqrt(2 * x + 1) * x
+        return [one.get() for one in (y, cla.sum(y), cla.max(y), cla.cumsum((100 * y).astype(np.int32)))]
+
+    return lambda image: lambda: compute(image)
+
+
+class Tally(logging.Handler):
+    hits = misses = 0
+
+    def emit(self, record):
+        self.hits += record.levelno == logging.DEBUG
+        self.misses += record.levelno == logging.INFO
+
+
+def launch_shapes():
+    """The machine code that PoCL has opened, and how much of it had to be compiled for programs from binaries."""
+    import pkg
+
+    shipped = b"".join(path.read_bytes() for path in Path(pkg.__file__).parent.glob("_clkernels/binaries/*"))
+    opened = set(re.findall(rf"{os.environ['XDG_CACHE_HOME']}/.*\.so", Path("/proc/self/maps").read_text()))
+    ours = [Path(path) for path in opened if "/".join(Path(path).parts[-5:-3]).encode() in shipped]
+    return {"launches": len(ours), "compiled": sum(path.read_bytes() not in shipped for path in ours)}
+
+
+parser = argparse.ArgumentParser()
+parser.add_argument("workload", type={"silx": silx, "clesperanto": clesperanto, "arrays": arrays}.get)
+parser.add_argument("size", type=int)
+parser.add_argument("--plain", action="store_true", help="without interception, as when it is recorded")
+parser.add_argument("--again", action="store_true", help="also time it once it is running")
+arguments = parser.parse_args()
+tally = Tally()
+logging.getLogger("clkernels").addHandler(tally)
+logging.getLogger("clkernels").setLevel(logging.DEBUG)
+image = np.random.default_rng(0).random((arguments.size,) * 2, np.float32)
+prepare = arguments.workload()
+
+started = time.perf_counter()
+if not arguments.plain:
+    from pkg._clkernels import kernels
+
+    kernels.intercept()
+compute = prepare(image)
+results = compute()
+findings = {"seconds": time.perf_counter() - started, "hits": tally.hits, "misses": tally.misses}
+findings["answer"] = hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest()
+if not arguments.plain:
+    findings |= launch_shapes()
+if arguments.again:
+    findings["again"] = min(timeit.repeat(compute, number=1, repeat=7))
+print(json.dumps(findings))
