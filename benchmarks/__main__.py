@@ -9,6 +9,7 @@ BENCHMARKS = {
     "example": example.run,
     "corpus": corpus.run,
     "recorded": recorded.run,
+    "misses": recorded.misses,
     "parallel": building.parallel,
     "rebuild": building.rebuild,
     "scale": building.scale,

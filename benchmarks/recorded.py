@@ -23,8 +23,14 @@ def run(bench):
         if not bench.gpu:
             _other_core_counts(bench, usual, site)
             _without_jit(bench, workload)
-    found = bench.race({"miss": (["miss_cost"], site)})["miss"]
-    print("Time added to an intercepted miss, 100 kB of source:")
+
+
+def misses(bench):
+    line = "/* one of many */ float f{0}(float x) {{ return x * {0}.0f; }} // helpers\n#define M{0} {0}\n"
+    text = '#include "own.h"\n' + "".join(map(line.format, range(1150)))
+    root = bench.project('files = ["k.cl"]', {"k.cl": text, "own.h": ""})
+    found = bench.race({"miss": (["miss_cost", root / "k.cl"], bench.install(root))})["miss"]
+    print(f"Time added to an intercepted miss, {len(text) // 1000} kB of source:")
     for case in found[0]:
         print(f"  {case:28}{median(found, case) * 1e3:9.2f} ms")
 

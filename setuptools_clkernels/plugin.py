@@ -29,7 +29,7 @@ def attach(distribution: Distribution) -> None:
     except (ConfigError, RecursionError):
         return  # setuptools reports it, if it needs the file
     if (table := pyproject.dig(document, "tool", "clkernels")) is not None:
-        from .commands import join_build
+        from .wiring import join_build
 
         join_build(distribution, Path(root), table)
     elif hint := pyproject.misspelt_table(document):

@@ -1,32 +1,34 @@
 """The time that interception adds to a miss. The build behind it is replaced by nothing, so only ours counts."""
 
 import json
-import os
 import statistics
+import sys
 import time
+from pathlib import Path
 
 import pyopencl as cl
 from pkg._clkernels import kernels
 
-LINE = "/* one of many */ float f{0}(float x) {{ return x * {0}.0f; }} // helpers\n#define M{0} {0}\n"
-TEXT = "#include <pyopencl-complex.h>\n" + "".join(map(LINE.format, range(2000)))[:100_000]
+text = Path(sys.argv[1]).read_text()
 context = kernels.context
 cl.Program.build = lambda self, options=None: self
+started = time.perf_counter()
 kernels.intercept()
+costs = {"intercept() itself, once": time.perf_counter() - started}
 
 
-def cost(text):
+def cost(text, options, header, reason):
+    Path("own.h").write_text(header)
     program = cl.Program(context, text)
     started = time.perf_counter()
-    program.build(["-D", "X=1", "-I", os.curdir])
+    program.build(options)
     seconds = time.perf_counter() - started
-    assert kernels.origin(program).kind == "source"
+    assert reason in kernels.origin(program).reason
     return seconds
 
 
-first = cost(TEXT)
-print(
-    json.dumps(
-        {"the first of a process": first, "later ones": statistics.median(cost(f"{TEXT}{n}") for n in range(50))}
-    )
-)
+costs["the first miss"] = cost(text + "//", "", "", "no program")
+costs["another text"] = statistics.median(cost(f"{text}// {n}", "", "", "no program") for n in range(25))
+costs["other options"] = statistics.median(cost(text, f"-DN={n}", "", "other options") for n in range(25))
+costs["a changed header"] = statistics.median(cost(text, "", f"// {n}", "a header") for n in range(25))
+print(json.dumps(costs))

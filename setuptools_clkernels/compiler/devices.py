@@ -67,11 +67,13 @@ def probe(workspace: Workspace, seconds: float = PROBE_SECONDS) -> list[Device]:
         return _list(workspace, seconds, {})
     except JobFailed as failure:
         together = failure
-    nothing = workspace.temporary_folder()
     found, failures = [], []
     for library in ["", *_driver_libraries()]:
+        vendors = workspace.temporary_folder()
+        if library:
+            (vendors / "only.icd").write_bytes(os.fsencode(library))
         try:
-            found += _list(workspace, seconds, {"OCL_ICD_VENDORS": str(nothing), "OCL_ICD_FILENAMES": library})
+            found += _list(workspace, seconds, {"OCL_ICD_VENDORS": str(vendors), "OCL_ICD_FILENAMES": ""})
         except JobFailed as failure:
             if not library:  # it fails with no driver but pyopencl's own, so it will with any other
                 break

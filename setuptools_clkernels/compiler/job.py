@@ -95,6 +95,8 @@ class Job:
     def run(self, command: Sequence[str], name: str, variables: Mapping[str, str] = {}) -> str:
         """Run a command within the time that is left, and give the end of its output."""
         environment = {**clean_environment(), **variables}
+        if environment.get("OCL_ICD_FILENAMES") == "":
+            del environment["OCL_ICD_FILENAMES"]  # an empty one corrupts the ICD loader's heap
         status = self.workspace.run(command, environment, self.folder / "log", self.deadline - time.monotonic())
         if status is None:
             raise JobFailed(f"{name} timed out after {self.seconds:g} s (see tool.clkernels.timeout)")

@@ -50,7 +50,8 @@ class Task:
         return [program.key, driver.device.id, driver.recipe(program), driver.circumstances(program)]
 
     def rejection(self, error: DoesNotCompile) -> str:
-        return f"{self.program.label} does not compile on {self.driver.device.name}\n{tidy(str(error))}"
+        log = tidy(str(error), self.program.text)
+        return f"{self.program.label} does not compile on {self.driver.device.name}\n{log}"
 
 
 def cached(cache: Cache, task: Task) -> Result | None:
@@ -103,7 +104,7 @@ def check_all(workspace: Workspace, tasks: Sequence[Task]) -> list[Verdict]:
             return Verdict(task, None, task.rejection(error))
         except JobFailed as failure:
             return Verdict(task, None, f"{task} could not be checked: {failure}")
-        remark = f"{task}\n{tidy(reply['log'])}" if "warning" in reply["log"] else ""
+        remark = f"{task}\n{tidy(reply['log'], task.program.text)}" if "warning" in reply["log"] else ""
         return Verdict(task, {kernel["name"] for kernel in reply["kernels"]}, remark)
 
     return _in_parallel(workspace, "checking", tasks, check_one)

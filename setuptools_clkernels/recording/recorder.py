@@ -13,10 +13,11 @@ import threading
 from typing import Any
 
 from ..launch import Launch
+from ..runtime.directives import as_text
 from ..runtime.errors import SourceError
-from ..runtime.keys import live_program, tree_key, without_paths
+from ..runtime.keys import options_in_force, tree_key, without_paths
 from ..runtime.loader import shared
-from ..runtime.tree import Tree
+from ..runtime.tree import TEXT, DiskTree, Tree
 
 
 class _Recorder:
@@ -37,7 +38,8 @@ class _Recorder:
         if source is None:
             return
         try:
-            tree, flags = live_program(source, options)
+            flags, folders = options_in_force(options)
+            tree = DiskTree.of_text(as_text(source, TEXT), folders)
             key = tree_key(tree, flags)
             texts = {name: without_paths(text) for name, text in tree.texts.items()}
             links = {

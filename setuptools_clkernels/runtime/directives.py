@@ -39,10 +39,11 @@ def as_text(content: str | bytes, name: str) -> str:
     return content.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def may_read_files(text: str) -> bool:
-    """A quick test that spares most texts the scan."""
-    whole = _spliced(text).replace("\r", "")
-    return "include" in whole or "import" in whole or "embed" in whole
+def part_that_names_files(text: str) -> str:
+    """The text up to the last line that might name a file, which is usually little or none of it to scan."""
+    whole = _spliced(text).replace("\r", "") + "\n"
+    last = max(map(whole.rfind, ("include", "import", "embed")))
+    return whole[: whole.index("\n", last)] if last >= 0 else ""
 
 
 @lru_cache(maxsize=128)

@@ -9,11 +9,11 @@ import shlex
 import sys
 from collections.abc import Sequence
 
-from .directives import as_text
 from .errors import SourceError
-from .tree import TEXT, DiskTree, Tree
+from .tree import Tree
 
-STEM = 16  # so many leading digits of a key depend on the main text alone, which makes most misses cheap
+# A key starts with a hash of the main text, and goes on with one of the options. So most misses read no header.
+TEXT_DIGITS, STEM_DIGITS = 12, 16
 
 _WORD = re.compile(r'(?:"[^"]*"|\S)+')
 _LINE_WITH_NAME = re.compile(r'(#line \d+) "[^"\n]*"(?=\n)')
@@ -56,14 +56,11 @@ def without_paths(text: str) -> str:
     return _ABSOLUTE_INCLUDE.sub(r"\1/", text)
 
 
-def stem(text: str) -> str:
-    return _digest(without_paths(text))[:STEM]
-
-
 def text_key(text: str, flags: Sequence[str], headers: Sequence[object] = ()) -> str:
     """The key of a text whose headers are in place, or are described by `headers`."""
-    digest = _digest(without_paths(text))
-    return digest[:STEM] + _digest(ascii([digest, list(flags), list(headers)]))[STEM:]
+    digest, options = _digest(without_paths(text)), ascii(list(flags))
+    stem = (digest[:TEXT_DIGITS] + _digest(options))[:STEM_DIGITS]
+    return stem + _digest(digest + options + ascii(list(headers)))[STEM_DIGITS:]
 
 
 def tree_key(tree: Tree, flags: Sequence[str]) -> str:
@@ -83,12 +80,6 @@ def tree_key(tree: Tree, flags: Sequence[str]) -> str:
         for name, named in (files.items() if any(files[tree.sources[0]]) else ())
     ]
     return text_key(tree.texts[tree.sources[0]], flags, headers)
-
-
-def live_program(source: str | bytes, options: str | Sequence[str] | None) -> tuple[Tree, list[str]]:
-    """The files and flags that `Program(context, source).build(options)` would compile right now."""
-    flags, folders = options_in_force(options)
-    return DiskTree.of_text(as_text(source, TEXT), folders), flags
 
 
 def _digest(text: str) -> str:

@@ -147,21 +147,27 @@ class Loader:
 
     def text_key(self, source: str | bytes, options: Options) -> str:
         """The key under which the bundle knows this text."""
-        from . import keys
+        from .directives import as_text
+        from .keys import STEM_DIGITS, TEXT_DIGITS, options_in_force, text_key, tree_key
+        from .tree import TEXT, DiskTree
 
         bundle = self.bundle
         if self._stems is None:
-            self._stems = {key[: keys.STEM] for key in (*bundle.binaries, *bundle.aliases)}
+            known = (*bundle.binaries, *bundle.aliases)
+            self._stems = {key[:digits] for key in known for digits in (TEXT_DIGITS, STEM_DIGITS)}
         try:
-            tree, flags = keys.live_program(source, options)
-            if keys.stem(tree.texts[tree.sources[0]]) not in self._stems:
+            text, (flags, folders) = as_text(source, TEXT), options_in_force(options)
+            key = text_key(text, flags)
+            if key[:TEXT_DIGITS] not in self._stems:
                 raise Miss("the bundle has no program with this text")
-            key = keys.tree_key(tree, flags)
+            if key[:STEM_DIGITS] not in self._stems:
+                raise Miss("the bundle has this text, but with other options (PYOPENCL_BUILD_OPTIONS counts too)")
+            key = tree_key(DiskTree.of_text(text, folders), flags)
         except SourceError as error:
             raise Miss(str(error)) from None
         key = bundle.aliases.get(key, key)
         if key not in bundle.binaries:
-            raise Miss("the bundle has this text, but with other headers or options (PYOPENCL_BUILD_OPTIONS counts)")
+            raise Miss("the bundle has this text, but a header that it includes differs")
         return key
 
     def load(

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 
-from .directives import HAS_INCLUDE, HEADER_NAME, as_text, may_read_files, scan
+from .directives import HAS_INCLUDE, HEADER_NAME, as_text, part_that_names_files, scan
 from .errors import SourceError
 
 NEXT = "next "  # before a spelling: it is from #include_next
@@ -47,7 +47,7 @@ class Tree:
 
 
 def _spellings(text: str) -> Iterator[str]:
-    for directive in scan(text) if may_read_files(text) else ():
+    for directive in scan(part_that_names_files(text)):
         if directive.name in ("include", "include_next"):
             yield (NEXT if directive.name == "include_next" else "") + directive.argument
         elif directive.name in ("import", "embed"):

@@ -1,0 +1,1 @@
+__kernel void twice(__global float *values) { values[get_global_id(0)] *= 2; }

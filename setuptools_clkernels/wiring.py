@@ -1,0 +1,102 @@
+"""Joins `build_clkernels` to the commands of a project that has the table, whether or not they are its own."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from setuptools import Distribution
+from setuptools.discovery import FlatLayoutPackageFinder
+
+from . import config, layout
+from .command import build_clkernels
+from .errors import Error
+from .runtime.api import FOLDER
+
+NAME = build_clkernels.__name__
+
+
+def join_build(distribution: Distribution, root: Path, table: object) -> None:
+    """Extend each command class when it is asked for.
+
+    This hook runs before setup.cfg and pyproject.toml are applied, so a `cmdclass` set now would drop the
+    project's own or be dropped by it.
+    """
+    look_up = distribution.get_command_class
+
+    def get_command_class(command: str) -> Any:
+        if command == NAME:
+            distribution.cmdclass.setdefault(NAME, build_clkernels)
+        found = look_up(command)
+        if command not in _EXTENSIONS:
+            return found
+        # distutils knows a command by the name of its class.
+        return type(found.__name__, (_EXTENSIONS[command](found),), {})
+
+    distribution.get_command_class = get_command_class  # type: ignore[method-assign]
+    with suppress(Error):  # the command reports a mistake in the table
+        _hide_from_discovery(config.parse(table, root))
+
+
+def _hide_from_discovery(table: config.Config) -> None:
+    """In a flat layout setuptools takes a folder of kernels or of bundles for a second package, and gives up."""
+    paths = [*table.files, *table.recordings, *table.prebuilt, *table.defaults.include_dirs]
+    paths += [path for one in table.programs.values() for path in (*one.sources, *one.settings.include_dirs)]
+    tops = {top for path in paths for top in layout.matches(table.root, os.path.normpath(path).split(os.sep)[0] or "/")}
+    for top in filter(str.isidentifier, tops - {(table.package or "").partition(".")[0]}):
+        if all(layout.is_bundle(module.parent) for module in (table.root / top).rglob("*.py")):
+            FlatLayoutPackageFinder.DEFAULT_EXCLUDE += (top, f"{top}.*")
+
+
+def _is_generated(folder: str) -> bool:
+    """Whether package discovery has found a bundle, or a part of one."""
+    return any(place.name == FOLDER or layout.is_bundle(place) for place in (Path(folder), Path(folder).parent))
+
+
+def _extend_build(base: Any) -> type:
+    class Build(base):  # type: ignore[misc]
+        # As a sub-command it also feeds sdists and editable installs, where build_py's errors are swallowed.
+        def get_sub_commands(self) -> list[str]:
+            return list(dict.fromkeys([*super().get_sub_commands(), NAME]))
+
+    return Build
+
+
+def _extend_build_py(base: Any) -> type:
+    class BuildPy(base):  # type: ignore[misc]
+        def finalize_options(self) -> None:
+            super().finalize_options()
+            found: list[str] = self.packages or []  # type: ignore[has-type]
+            self.packages = [name for name in found if not _is_generated(self.get_package_dir(name))]
+
+        def run(self) -> None:
+            super().run()
+            if not getattr(self, "editable_mode", False):
+                self.run_command(NAME)
+
+        def get_outputs(self, *args: Any, **kwargs: Any) -> list[str]:
+            return [*super().get_outputs(*args, **kwargs), *self.get_finalized_command(NAME).get_outputs()]
+
+        def find_data_files(self, package: str, src_dir: str) -> list[str]:
+            """What the sdist carries for us is not package data."""
+            ours = self.get_finalized_command(NAME).prebuilt_files()
+            return [file for file in super().find_data_files(package, src_dir) if Path(file).absolute() not in ours]
+
+    return BuildPy
+
+
+def _extend_egg_info(base: Any) -> type:
+    class EggInfo(base):  # type: ignore[misc]
+        def find_sources(self) -> None:
+            """Keep a bundle that was built in place out of the sdist, whatever MANIFEST.in grafts."""
+            super().find_sources()
+            needed = self.get_finalized_command(NAME).prebuilt_files()
+            files = self.filelist.files
+            files[:] = [file for file in files if FOLDER not in Path(file).parts or Path(file).absolute() in needed]
+
+    return EggInfo
+
+
+_EXTENSIONS = {"build": _extend_build, "build_py": _extend_build_py, "egg_info": _extend_egg_info}

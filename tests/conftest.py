@@ -1,0 +1,70 @@
+import os
+import shutil
+import sys
+from importlib.util import find_spec
+
+import drivers
+import pytest
+from support import KERNEL, ROOT, Project, run
+
+collect_ignore = ["data"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def surroundings(tmp_path_factory):
+    """Only the embedded driver, no cache or setting of the user's, and one build cache for all tests."""
+    own = tmp_path_factory.getbasetemp()
+    common = own.parent if os.environ.get("PYTEST_XDIST_WORKER") else own
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if (
+                name.startswith(("CLKERNELS_", "PYOPENCL_", "POCL_", "PYTHONDONTWRITEBYTECODE"))
+                and name != "PYOPENCL_HOME"
+            ):
+                patch.delenv(name)
+        if find_spec("pocl_binary_distribution"):
+            patch.setenv("OCL_ICD_VENDORS", str(tmp_path_factory.mktemp("no-drivers")))
+            patch.delenv("OCL_ICD_FILENAMES", raising=False)
+        patch.setenv("XDG_CACHE_HOME", str(own / "cache"))
+        patch.setenv("CLKERNELS_CACHE_DIR", str(common / "build-cache"))
+        yield
+
+
+@pytest.fixture
+def project(tmp_path):
+    """One program, `k`, which writes 42."""
+    return Project(tmp_path / "project").table('files = ["pkg/*.cl"]\nlocal-sizes = [1]').write({"pkg/k.cl": KERNEL})
+
+
+@pytest.fixture
+def bundled(project):
+    """That project as an installed package: with a bundle, and with no source tree."""
+    return project.as_installed()
+
+
+@pytest.fixture(scope="session")
+def context():
+    import pyopencl as cl
+
+    return cl.create_some_context(interactive=False)
+
+
+@pytest.fixture(scope="session", params=drivers.ALL)
+def driver(request):
+    return drivers.find(request.param)
+
+
+@pytest.fixture(scope="session")
+def plugin_source(tmp_path_factory):
+    """A copy of what the plugin is built from, so that building it leaves nothing in the checkout."""
+    folder = tmp_path_factory.mktemp("plugin")
+    shutil.copytree(ROOT / "setuptools_clkernels", folder / "setuptools_clkernels")
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def plugin_wheel(plugin_source):
+    run(sys.executable, "-m", "build", "--no-isolation", cwd=plugin_source)  # by way of its sdist
+    return next((plugin_source / "dist").glob("*.whl"))

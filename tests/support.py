@@ -1,0 +1,164 @@
+"""Projects on disk, and fresh processes that build and use them."""
+
+import ast
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import textwrap
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = ROOT / "tests" / "data"
+CLKERNELS = [sys.executable, "-m", "setuptools_clkernels"]
+NO_LINKER = {"PATH": ""}  # PoCL aborts if it has to compile a launch, which makes this an exact test
+NO_DEVICES = {"CLKERNELS_DEVICES": "none"}
+HEAD = """\
+[build-system]
+requires = ["setuptools>=70.1"]
+build-backend = "setuptools.build_meta"
+
+[project]
+name = "pkg"
+version = "1"
+"""
+PRELUDE = """
+import os, sys, warnings
+import numpy as np, pyopencl as cl
+
+def devices():
+    wanted = os.environ.get("TEST_DRIVER", "")
+    platform = next(one for one in cl.get_platforms() if wanted in f"{one.name} {one.version}")
+    return platform.get_devices()
+
+def answer(program, kernel="k", size=(1,), local=(1,), device=None, **options):
+    queue = cl.CommandQueue(program.context, device or program.context.devices[0])
+    out = np.zeros(1, np.int32)
+    buffer = cl.Buffer(program.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=out)
+    cl.Kernel(program, kernel)(queue, size, local, buffer, **options)
+    cl.enqueue_copy(queue, out, buffer)
+    return int(out[0])
+
+def outcome(program, *arguments, **options):
+    return answer(program, *arguments, **options), kernels.origin(program).kind
+
+def show(*values):
+    print(repr(values if len(values) > 1 else values[0]))
+
+ctx = cl.Context(devices()[:1])
+"""
+
+
+def kernel(value, name="k"):
+    return f"__kernel void {name}(__global int *out) {{ out[0] = {value}; }}\n"
+
+
+KERNEL = kernel(42)
+
+
+def run(*command, cwd=None, env=(), status=0):
+    """Run a command, and check its exit status. `status=None` means any failure. `.text` is all its output."""
+    variables = {name: str(value) for name, value in {**os.environ, **dict(env)}.items() if value is not None}
+    done = subprocess.run(
+        list(map(str, command)), cwd=cwd, env=variables, capture_output=True, encoding="utf-8", errors="replace"
+    )
+    done.text = done.stdout + done.stderr
+    assert done.returncode != 0 if status is None else done.returncode == status, done.text
+    return done
+
+
+class Project:
+    def __init__(self, root, package="pkg"):
+        self.root = root
+        self.bundle = root / package / "_clkernels"
+        self.write({f"{package}/__init__.py": ""})
+
+    def write(self, files):
+        for name, content in files.items():
+            path = self.root / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return self
+
+    def table(self, text, above=""):
+        return self.write({"pyproject.toml": f"{HEAD}{above}\n[tool.clkernels]\n{textwrap.dedent(text)}\n"})
+
+    def edit(self, name, old, new):
+        text = (self.root / name).read_text(encoding="utf-8")
+        assert old in text
+        return self.write({name: text.replace(old, new)})
+
+    def scratch(self):
+        return Path(tempfile.mkdtemp(dir=self.root.parent))
+
+    def cli(self, *arguments, **options):
+        return run(*CLKERNELS, *arguments, cwd=self.root, **options)
+
+    def as_installed(self, **options):
+        site = Project(self.scratch())
+        site.built = self.cli("build", "--out", site.bundle, **options)
+        return site
+
+    def pip_wheel(self, **options):
+        self.dist = self.scratch()
+        command = ["pip", "wheel", "--verbose", "--no-build-isolation", "--no-deps", "--wheel-dir", self.dist, "."]
+        return run(sys.executable, "-m", *command, cwd=self.root, **options)
+
+    def wheel(self, **options):
+        """Build a wheel with pip, and give it unpacked."""
+        built = self.pip_wheel(**options)
+        site = self.unpack(*self.dist.glob("*.whl"))
+        site.built = built
+        return site
+
+    def unpack(self, wheel):
+        site = Project(self.scratch())
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(site.root)
+            site.file, site.names = wheel, archive.namelist()
+        return site
+
+    def script(self, code, prelude=True):
+        return (PRELUDE + "from pkg._clkernels import kernels\n" if prelude else "") + textwrap.dedent(code)
+
+    def python(self, code, env=(), prelude=True, python=(sys.executable,), **options):
+        """Run code in a fresh process with an empty cache. `.value` is what it last gave to `show`."""
+        cache = self.scratch()
+        path = os.pathsep.join(filter(None, [str(self.root), os.environ.get("PYTHONPATH")]))
+        variables = {"XDG_CACHE_HOME": cache, "PYTHONPATH": path, **dict(env)}
+        done = run(*python, "-c", self.script(code, prelude), cwd=cache, env=variables, **options)
+        done.value = ast.literal_eval(done.stdout.splitlines()[-1]) if done.stdout and not done.returncode else None
+        return done
+
+    def outcome(self, arguments="'k', ctx", **options):
+        return self.python(f"show(outcome(kernels.program({arguments})))", **options).value
+
+    def reason(self, arguments="'k', ctx", **options):
+        return self.python(f"show(kernels.origin(kernels.program({arguments})).reason)", **options).value
+
+    def record(self, code, *arguments, prelude=PRELUDE, **options):
+        self.write({"workload.py": prelude + textwrap.dedent(code)})
+        return self.cli("record", *arguments, "--", sys.executable, "workload.py", **options)
+
+    def manifest(self):
+        return json.loads((self.bundle / "manifest.json").read_text())
+
+    def rewrite_manifest(self, change):
+        manifest = self.manifest()
+        change(manifest)
+        (self.bundle / "manifest.json").write_text(json.dumps(manifest))
+
+    def binaries(self):
+        return sorted((self.bundle / "binaries").glob("*"))
+
+    def copy(self):
+        twin = Project(self.scratch())
+        shutil.copytree(self.root, twin.root, dirs_exist_ok=True)
+        return twin
+
+
+def snapshot(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -1,0 +1,126 @@
+import json
+import os
+import pty
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import CLKERNELS, ROOT, Project, kernel, run, snapshot
+
+from setuptools_clkernels.compiler.devices import Device
+
+
+@pytest.mark.parametrize("arguments", [[], ["bild"], ["inspect"], ["record"], ["build", "--launcher", "'"]])
+def test_wrong_usage_is_status_2(arguments):
+    assert "usage: clkernels" in run(Path(sys.executable).with_name("clkernels"), *arguments, status=2).stderr
+
+
+def test_outside_a_project(tmp_path):
+    assert "project's root" in run(*CLKERNELS, "build", cwd=tmp_path, status=1).stderr
+
+
+def test_devices():
+    env = {"POCL_DEVICES": "pthread pthread basic"}
+    found = json.loads(run(*CLKERNELS, "devices", "--json", env=env).stdout)
+    assert (len(found), len({device["id"] for device in found})) == (3, 2)
+    assert f"CPU target: {found[0]['identity']['CPU target']}" in run(*CLKERNELS, "devices", env=env).stdout
+    assert json.loads(run(*CLKERNELS, "devices", "--json", env={"POCL_DEVICES": "none"}).stdout) == []
+
+
+@pytest.mark.parametrize(
+    ("patterns", "selected"),
+    [(["gpu"], True), (["cpu", "*h100*"], True), (["NVIDIA CUDA"], True), (["cpu"], False), (["none"], False)],
+)
+def test_selecting_devices(patterns, selected):
+    assert Device("NVIDIA H100 cpu none", "NVIDIA CUDA", {}, [], ["gpu"]).is_selected(patterns) == selected
+
+
+def test_check_reports_every_error_and_writes_nothing(project):
+    env = {"CLKERNELS_CACHE_DIR": project.scratch()}
+    before = snapshot(project.root)
+    assert "ok: checked 1 programs" in project.cli("check", env=env).stderr
+    assert snapshot(project.root) == before
+    assert not snapshot(env["CLKERNELS_CACHE_DIR"])
+    message = project.write({"pkg/a.cl": kernel("x"), "pkg/b.cl": "\n" + kernel("y")}).cli("check", status=1).stderr
+    assert "pkg/a.cl:1:" in message
+    assert "pkg/b.cl:2:" in message
+
+
+def test_out_replaces_only_a_bundle(project):
+    project.write({"data/manifest.json": "{}", "data/notes.txt": "mine", "pkg/_clkernels/mine.py": ""})
+    before = snapshot(project.root)
+    for out in (["--out", "data"], ["--out", "."], ["--out", "data/notes.txt"], []):
+        assert "is not a bundle" in project.cli("build", *out, status=1).stderr
+    assert snapshot(project.root) == before
+
+    project.cli("build", "--out", "deep/down")
+    project.write({"deep/down/binaries/stale": "", "deep/down/manifest.json": "damaged"})
+    project.cli("build", "--out", "deep/down")
+    assert len(list(project.root.glob("deep/down/binaries/*"))) == 1
+
+
+def test_build_needs_no_setuptools_project(tmp_path):
+    project = Project(tmp_path / "project", "python/pkg")
+    project.write({"k.cl": kernel(1), "pyproject.toml": '[tool.clkernels]\npackage = "pkg"\nfiles = ["k.cl"]'})
+    table = project.cli("build").stdout.splitlines()
+    assert table[0].split()[:4] == ["program", "device", "size", "time"]
+    assert table[1].startswith("k ")
+    assert project.binaries()
+
+
+def test_the_hatchling_sample(tmp_path):
+    project = Project(tmp_path / "project")
+    shutil.copytree(ROOT / "docs/hatchling", project.root, dirs_exist_ok=True)
+    run(sys.executable, "-m", "build", "--no-isolation", cwd=project.root)
+    site = project.unpack(*project.root.glob("dist/*.whl"))
+    code = "import doubler, numpy; print((doubler.double(numpy.arange(3)).tolist(), doubler.origin().kind))"
+    assert site.python(code, prelude=False, env={"PATH": ""}).value == ([0, 2, 4], "binary")
+
+
+def test_a_terminal_gets_a_bar_and_a_log_gets_lines(project):
+    env = {**os.environ, "CLKERNELS_CACHE_DIR": project.scratch(), "TERM": "xterm"}
+    ours, theirs = pty.openpty()
+    with (
+        subprocess.Popen([*CLKERNELS, "check"], cwd=project.root, env=env, stderr=theirs),
+        open(ours, "rb", 0) as screen,
+    ):
+        os.close(theirs)
+        shown = b""
+        while b"ok:" not in shown:
+            shown += screen.read(4096)
+    assert b"\x1b[" in shown
+    assert b"0/1" in shown
+    assert project.cli("check").stderr.startswith("[1/1] checking k on ")
+
+
+def test_inspect_a_wheel_a_folder_and_a_package(project):
+    site = project.write(
+        {"pkg/k.cl": kernel("0; volatile __local int l[8]; l[get_local_id(0)] = 1; *out = l[1]")}
+    ).wheel()
+    for target in (site.file, site.bundle, site.root / "pkg", "pkg"):
+        done = run(*CLKERNELS, "inspect", target, "--json", cwd=project.scratch(), env={"PYTHONPATH": site.root})
+        ((program,),) = (bundle["programs"] for bundle in json.loads(done.stdout)["bundles"])
+        assert [here["hit"] for here in program["here"]] == [True]
+        ((facts,),) = program["kernels"].values()
+        assert (facts["name"], facts["local_memory"]) == ("k", 32)
+    assert "1x1x1; others compile at first use" in project.cli("inspect", site.file).stdout
+
+
+@pytest.mark.parametrize(
+    ("env", "reason"),
+    [
+        ({"POCL_DEVICES": "basic"}, 'CPU target is "basic'),
+        ({"CLKERNELS_LOAD": "source"}, "CLKERNELS_LOAD is source"),
+        ({"PYOPENCL_BUILD_OPTIONS": "-w"}, "PYOPENCL_BUILD_OPTIONS"),
+    ],
+)
+def test_inspect_says_why_a_program_misses(bundled, env, reason):
+    (row,) = [line for line in bundled.cli("inspect", "pkg", env=env).stdout.splitlines() if " miss " in line]
+    assert reason in row
+
+
+@pytest.mark.parametrize("target", ["pyproject.toml", "no_such_package", "no/such/folder", "pkg"])
+def test_inspect_of_something_else_is_one_line(project, target):
+    assert len(project.cli("inspect", target, status=1).stderr.splitlines()) == 1

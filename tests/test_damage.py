@@ -1,0 +1,124 @@
+"""Damaged installs, and the formats that every later version must read."""
+
+import hashlib
+import shutil
+
+import pytest
+from support import DATA, NO_LINKER, kernel
+
+from setuptools_clkernels.runtime import BundleError, load
+
+MISS = (42, "source")
+TWICE = """
+    with warnings.catch_warnings(record=True) as caught, kernels.intercept():
+        warnings.simplefilter("always")
+        outcomes = {outcome(kernels.program("k", ctx)) for _ in range(2)}
+    show(outcomes, [str(one.message) for one in caught])
+"""
+
+
+def flip(content):
+    middle = len(content) // 2
+    return content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]
+
+
+@pytest.mark.parametrize("harm", ["cut", "flipped", "empty", "swapped", "missing"])
+def test_a_damaged_binary_warns_once_and_never_reaches_the_driver(project, harm):
+    site = project.write({"pkg/other.cl": kernel(1)}).as_installed()
+    binary, other = site.binaries()
+    content = binary.read_bytes()
+    binary.unlink()
+    if harm != "missing":
+        changed = {"cut": content[:500], "flipped": flip(content), "empty": b"", "swapped": other.read_bytes()}
+        binary.write_bytes(changed[harm])
+    outcomes, warnings = site.python(TWICE).value
+    assert outcomes == {MISS}
+    assert len(warnings) == 1
+    assert binary.name in warnings[0]
+    assert binary.name in site.cli("inspect", site.bundle, status=1).stderr
+
+
+def entry_of(manifest):
+    return next(iter(manifest["binaries"].values()))[0]
+
+
+def test_a_binary_that_the_driver_refuses_falls_back(bundled):
+    bundled.binaries()[0].write_bytes(rubbish := b"not a binary at all" * 10)
+    bundled.rewrite_manifest(lambda manifest: entry_of(manifest).update(sha256=hashlib.sha256(rubbish).hexdigest()))
+    assert bundled.outcome() == MISS
+    assert "the driver refused" in bundled.reason()
+
+
+def test_a_changed_checksum_is_damage(bundled):
+    bundled.rewrite_manifest(lambda manifest: entry_of(manifest).update(sha256="0" * 64))
+    assert "checksum" in bundled.reason()
+
+
+def test_a_manifest_cannot_name_a_file_outside_the_bundle(bundled):
+    shutil.move(bundled.binaries()[0], bundled.root / "outside")
+    bundled.rewrite_manifest(lambda manifest: entry_of(manifest).update(file="../../outside"))
+    assert "outside the bundle" in bundled.reason()
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        lambda text: text[:200],
+        lambda text: "",
+        lambda text: "[]",
+        lambda text: text + "x",
+        lambda text: text.replace('"programs"', '"prosgram"'),
+        lambda text: text.replace('"format": 1', '"format": "one"'),
+        lambda text: text.replace('"options": []', '"options": ["-w"]'),
+        lambda text: text.replace('"identity"', '"entity"'),
+        lambda text: text.replace('"tier"', '"tear"'),
+    ],
+)
+def test_a_damaged_manifest_is_one_clear_error(bundled, context, harm):
+    path = bundled.bundle / "manifest.json"
+    path.write_text(harm(path.read_text()))
+    with pytest.raises(BundleError, match=r"manifest.json is missing or damaged .* Reinstall"):
+        load(bundled.bundle).program("k", context)
+    assert "Traceback" not in bundled.cli("inspect", bundled.bundle, status=1).stderr
+
+
+def test_a_newer_format_says_to_upgrade(bundled):
+    bundled.rewrite_manifest(lambda manifest: manifest.update(format=2))
+    with pytest.raises(BundleError, match=r"format 2.*Upgrade setuptools-clkernels"):
+        load(bundled.bundle)
+
+
+def test_a_damaged_source_is_never_built(bundled):
+    (source,) = (bundled.bundle / "sources").iterdir()
+    source.write_text(kernel(43))
+    with pytest.raises(BundleError, match=r"k.cl is missing or damaged .* Reinstall"):
+        load(bundled.bundle).source("k")
+    assert source.name in bundled.cli("inspect", bundled.bundle, status=1).stderr
+
+
+def test_a_bundle_of_format_1_opens_whole(project):
+    """It was built for Oclgrind, so that its binary is no machine's own code."""
+    shutil.copytree(DATA / "format-1/bundle", project.root / "prebuilt/old")
+    code = f"""
+        from pathlib import Path
+        from setuptools_clkernels.runtime import load
+        kernels = load(Path({str(DATA / "format-1/bundle")!r}))
+        show([outcome(kernels.program("k", ctx, {{"N": n}})) for n in (1, 2)])
+    """
+    assert project.as_installed().python(code).value == [(41, "source"), (42, "source")]
+    assert "Oclgrind" in project.cli("inspect", DATA / "format-1/bundle").stdout
+
+    shutil.copytree(DATA / "format-1/project", project.root, dirs_exist_ok=True)
+    project.edit("pyproject.toml", "[tool.clkernels]", '[tool.clkernels]\nprebuilt = ["prebuilt/*"]')
+    merged = project.as_installed(env={"CLKERNELS_DEVICES": "none", "CLKERNELS_REQUIRE_BINARIES": "1"})
+    assert len(merged.binaries()) == 3  # so its keys are still today's keys
+
+
+def test_a_recording_of_format_1_replays_whole(project):
+    shutil.copytree(DATA / "format-1/project", project.root, dirs_exist_ok=True)
+    site = project.table('recordings = ["kernels.recording"]').as_installed()
+    code = f"""
+        program = kernels.build(ctx, '#include "v.h"\\n' + {kernel("V + W")!r}, ["-DW=3", "-I", {str(project.root)!r}])
+        show(outcome(program, size=(8,), local=(4,), global_offset=(1,)), answer(program, size=(6, 6), local=None))
+    """
+    assert site.python(code, env=NO_LINKER).value == ((43, "binary"), 43)

@@ -1,0 +1,141 @@
+"""NVIDIA's tiers. The guards run everywhere, with a stand-in for the driver; the rest needs a GPU."""
+
+import hashlib
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import drivers
+import pytest
+from support import DATA, kernel
+
+from setuptools_clkernels.compiler import worker
+from setuptools_clkernels.compiler.devices import Device
+from setuptools_clkernels.compiler.drivers import nvidia
+from setuptools_clkernels.compiler.job import Job, JobFailed
+from setuptools_clkernels.compiler.workspace import Workspace
+from setuptools_clkernels.config import Config
+from setuptools_clkernels.plan import Program
+
+PTX = b""".version 7.8
+.target sm_90
+.address_size 64
+.entry k(.param .u64 out) { .reg .b64 %address; ld.param.u64 %address, [out]; st.global.u32 [%address], 42; ret; }
+\0\0"""
+
+
+class StandIn(nvidia.Nvidia):
+    ptx, takes_cubins = PTX, True
+
+    def call(self, job, function, program, **arguments):
+        export = job.folder / worker.EXPORT
+        if function is worker.export:
+            export.write_bytes(self.ptx)
+        elif export.read_bytes().startswith(b"\x7fELF") and not self.takes_cubins:
+            raise JobFailed("the worker crashed")
+        return [{"name": "k", "arguments": [None], "required_size": [0, 0, 0]}]
+
+
+def compiled(options=(), cubin=True, **behaviour):
+    device = Device("H100", "NVIDIA CUDA", {"driver": "NVIDIA", "compute capability": "9.0"}, [])
+    driver = StandIn(device, replace(Config(Path()), cubin=cubin))
+    vars(driver).update(behaviour)
+    with Workspace() as workspace, Job(workspace, 60, {}) as job:
+        return driver.compile(job, Program("", "k", "", options, frozenset(), frozenset(), True, True))
+
+
+@pytest.fixture
+def ptxas():
+    return nvidia.find_ptxas() or drivers.missing("ptxas")
+
+
+def test_ptxas_makes_a_cubin_and_reports_registers(ptxas):
+    result = compiled(["-cl-nv-maxrregcount=32", "-cl-nv-verbose", "-cl-fast-relaxed-math"])
+    assert result.binaries["ptx"] == PTX
+    assert result.binaries["cubin"].startswith(b"\x7fELF")
+    assert 0 < result.kernels[0]["registers"] <= 32
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        ({"cubin": False}, "cubin = false"),
+        ({"ptx": b".extern .func vprintf;" + PTX}, "printf"),
+        ({"options": ["-cl-nv-arch", "sm_80"]}, "-cl-nv-arch"),
+        ({"options": ["-cl-opt-disable"]}, "-cl-opt-disable"),
+        ({"ptx": PTX.replace(b"7.8", b"99.9")}, "too old"),
+        ({"takes_cubins": False}, "the worker crashed"),
+    ],
+)
+def test_where_there_is_doubt_only_ptx_ships(ptxas, case, reason):
+    result = compiled(**case)
+    assert list(result.binaries) == ["ptx"]
+    assert reason in result.warnings[0]
+
+
+def test_without_ptxas_only_ptx_ships(monkeypatch):
+    monkeypatch.setattr(nvidia, "find_ptxas", list)
+    assert "setuptools-clkernels[nvidia]" in compiled().warnings[0]
+
+
+def test_options_are_translated():
+    options = ["-cl-nv-maxrregcount", "40", "-DA=1", "-cl-nv-opt-level=1"]
+    assert nvidia.ptxas_options(options) == ["--maxrregcount=40", "--opt-level=1"]
+
+
+@pytest.fixture
+def gpu():
+    return drivers.find("nvidia")
+
+
+def test_cubin_then_ptx_then_source(project, gpu):
+    site = project.as_installed(env=gpu.env)
+    code = "program = kernels.program('k', ctx); show(*outcome(program), kernels.origin(program).tier)"
+    assert site.python(code, env=gpu.env).value == (42, "binary", "cubin")
+    assert "cubin" in site.reason(env=gpu.env)
+
+    cubin, ptx = site.binaries()
+    cubin.write_bytes(refused := b"not a cubin")
+    site.rewrite_manifest(
+        lambda m: next(iter(m["binaries"].values()))[0].update(sha256=hashlib.sha256(refused).hexdigest())
+    )
+    assert site.python(code, env=gpu.env).value == (42, "binary", "ptx")
+    ptx.unlink()
+    assert site.python(code, env=gpu.env).value == (42, "source", None)
+
+
+def test_a_register_limit_reaches_ptxas(project, gpu):
+    body = "".join(f"int v{n} = out[{n} * out[0]];" for n in range(60)) + "barrier(CLK_GLOBAL_MEM_FENCE);"
+    body += "".join(f"out[{n}] = v{n} * v{59 - n};" for n in range(60))
+    project.write({"pkg/k.cl": f"__kernel void k(volatile __global int *out) {{ {body} }}"})
+    counts = []
+    for options in ("[]", '["-cl-nv-maxrregcount=32"]'):
+        site = project.table(f'files = ["pkg/k.cl"]\noptions = {options}').as_installed(env=gpu.env)
+        (program,) = json.loads((site.bundle / "report.json").read_text()).values()
+        counts.append(next(iter(program["kernels"].values()))[0]["registers"])
+    assert counts[0] > 32 >= counts[1]
+
+
+OPTIONS = ["", "-cl-fast-relaxed-math", "-cl-mad-enable -cl-denorms-are-zero", "-cl-fp32-correctly-rounded-divide-sqrt"]
+NV_OPTIONS = ["-cl-nv-maxrregcount=32", "-cl-nv-opt-level=0", "-cl-nv-opt-level=1", "-cl-nv-verbose"]
+
+
+@pytest.mark.parametrize(("name", "options"), [("embedded", ""), *(("nvidia", one) for one in OPTIONS + NV_OPTIONS)])
+def test_answers_are_bit_equal_to_source(project, name, options):
+    env = drivers.find(name).env
+    project.write({"pkg/k.cl": (DATA / "features.cl").read_text()})
+    site = project.table(f'files = ["pkg/k.cl"]\noptions = {options.split()}').wheel(env=env)
+    code = (DATA / "features.py").read_text()
+    tier, from_binary = site.python(code, env=env).value
+    assert tier == {"embedded": "native", "nvidia": "cubin"}[name]
+    assert site.python(code, env=env | {"CLKERNELS_LOAD": "source"}).value == (None, from_binary)
+    assert len(set(from_binary.values())) == 8
+
+
+def test_printf_runs_from_ptx(project, gpu):
+    site = project.write({"pkg/k.cl": kernel('42; printf("%d %f said\\n", 7, 0.5f)')}).as_installed(env=gpu.env)
+    code = "program = kernels.program('k', ctx); show(answer(program), kernels.origin(program).tier)"
+    ours, source = (site.python(code, env=gpu.env | {"CLKERNELS_LOAD": load}) for load in ("binary", "source"))
+    assert (ours.value, source.value) == ((42, "ptx"), (42, None))
+    assert "7 0.500000 said" in ours.stdout
+    assert ours.stdout.splitlines()[0] == source.stdout.splitlines()[0]

@@ -1,0 +1,223 @@
+"""A set of files means to us what it means to the driver's own preprocessor."""
+
+import json
+import random
+import re
+import shutil
+
+import numpy as np
+import pyopencl as cl
+import pytest
+from support import DATA, Project, kernel
+
+from setuptools_clkernels.pyproject import tomllib
+from setuptools_clkernels.runtime import SourceError
+from setuptools_clkernels.runtime.flatten import flatten
+from setuptools_clkernels.runtime.tree import DiskTree
+
+CASES = tomllib.loads((DATA / "inputs/cases.toml").read_text())
+pytestmark = pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_files_as_people_save_them(name, tmp_path):
+    case, project = CASES[name], Project(tmp_path / "project")
+    shutil.copytree(DATA / "inputs" / name, project.root, dirs_exist_ok=True)
+    defines = ", ".join(f'{macro} = "{value}"' for macro, value in case.get("defines", {}).items())
+    project.table(
+        f"include-dirs = {json.dumps(case.get('include-dirs', []))}\ndefines = {{{defines}}}\noptions = ['-Werror']\n"
+        f"programs.k.sources = {json.dumps(case['sources'])}"
+    )
+    if "error" in case:
+        message = project.cli("build", status=1).stderr
+        assert all(part in message for part in case["error"])
+        return
+    site = project.as_installed()
+    shutil.rmtree(project.root)
+    code = """
+        from_binary = outcome(kernels.program("k"))
+        os.environ["CLKERNELS_LOAD"] = "source"
+        show(from_binary, outcome(kernels.program("k")))
+    """
+    assert site.python(code).value == ((case["result"], "binary"), (case["result"], "source"))
+
+
+def flat(folder, files, defines=(), sources=("a.cl",)):
+    Project(folder).write(files)
+    return flatten(DiskTree.of_files(str(folder), sources, ["one", "two"]), dict(defines), [])
+
+
+def by_the_driver(folder):
+    return '#include "a.cl"\n', [f"-I{folder / name}" for name in ("", "one", "two")]
+
+
+def results(context, *programs):
+    """The ints that each program's kernel writes."""
+    queue, found = cl.CommandQueue(context), []
+    for text, options in programs:
+        out = np.zeros(64, np.int32)
+        buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=out)
+        cl.Program(context, text).build(options).k(queue, (1,), (1,), buffer)
+        cl.enqueue_copy(queue, out, buffer)
+        found.append(out.tolist())
+    return found
+
+
+V = kernel("V")
+TRICKY = {
+    "spliced and commented directive": {
+        "a.cl": '/* a\n */ # /**/ inc\\\nlude "v.h" /* b\n */\n' + kernel("V + __LINE__")
+    },
+    "digraph and trigraph": {"a.cl": '%:include "v.h"\n??=include "w.h"\n' + kernel("V + W"), "w.h": "#define W 1"},
+    "not directives": {"a.cl": '/*\n#include "bad.h"\n*/ // \\\n#include "bad.h"\n#include "v.h"\n' + V, "bad.h": "!"},
+    "comment marks in literals": {"a.cl": '__constant char s[] = "/*", q = \'"\';\n#include "v.h"\n' + V},
+    "apostrophe in a dead branch": {"a.cl": '#if 0\ndon\'t /* \n#endif\n#include "v.h"\n' + V},
+    "old Mac line ends": {"a.cl": '// c\r#include "v.h"\r' + V},
+    "header ends in a backslash": {"a.cl": '#include "v.h"\n' + V, "v.h": "#define V 3 // \\\n"},
+    "Latin-1 in a literal": {"a.cl": b'__constant char s[] = "\xe9e1";\n' + kernel("sizeof(s) * 999 + s[0]").encode()},
+    "UTF-8 in a literal": {"a.cl": '__constant char s[] = "é";\n' + kernel("sizeof(s)")},
+    "computed": {"a.cl": '#define A "v.h"\n#define B A\n#include B\n' + V},
+    "computed, with a default": {
+        "a.cl": "#ifndef H\n#define H <w.h>\n#endif\n#include H\n" + V,
+        "one/w.h": "#define V 9",
+    },
+    "has_include": {"a.cl": '#if __has_include("v.h") && !__has_include("no.h")\n#include "v.h"\n#endif\n' + V},
+    "include_next": {
+        "a.cl": "#include <n.h>\n" + kernel("V + W"),
+        "one/n.h": "#define W 1\n#include_next <n.h>",
+        "two/n.h": "#define V 20",
+    },
+    "beside the includer first": {
+        "a.cl": '#include "two/x.h"\n' + V,
+        "two/x.h": '#include "v.h"',
+        "two/v.h": "#define V 2",
+        "one/v.h": "#define V 1",
+    },
+    "once, by two paths": {
+        "a.cl": '#include "one/f.h"\n#include "two/../one/f.h"\n#include <f.h>\n' + kernel("f()"),
+        "one/f.h": '_Pragma("once")\nint f(void) { return __LINE__; }',
+        "two/keep.h": "",
+    },
+    "once, first in a branch not taken": {
+        "a.cl": '#ifdef NOT_SET\n#include "f.h"\n#endif\n#include "f.h"\n' + kernel("f() * 100 + __LINE__"),
+        "f.h": "#pragma once\nint f(void) { return 4; }",
+    },
+    "a guard undefined": {
+        "a.cl": '#include "g.h"\n#undef G\n#undef V\n#include "g.h"\n' + V,
+        "g.h": "#ifndef G\n#define G\n#define V 6\n#endif",
+    },
+    "a template that includes itself": {
+        "a.cl": '#include "t.h"\n' + kernel("f1() * 10 + f2()"),
+        "t.h": '#ifndef N\n#define N 1\n#include "t.h"\n#undef N\n#define N 2\n#include "t.h"\n'
+        "#elif N == 1\nint f1(void) { return N; }\n#else\nint f2(void) { return N; }\n#endif",
+    },
+    "a cycle that only the compiler can end": {
+        "a.cl": '#include "c.h"\n' + V,
+        "c.h": '#if !defined(C) && 1\n#define C\n#include "c.h"\n#include "v.h"\n#endif',
+    },
+    "its own #line": {"a.cl": '#line 100 "x.cl"\n#include "v.h"\n' + kernel("__LINE__")},
+    "a deep lattice with guards": {
+        "a.cl": '#include "0.h"\n' + V,
+        **{
+            f"{n}.h": f'#ifndef H{n}\n#define H{n}\n#include "{n + 1}.h"\n#include "{n + 1}.h"\n#endif\n'
+            for n in range(40)
+        },
+        "40.h": "#define V 40",
+    },
+}
+
+
+@pytest.mark.parametrize("name", TRICKY)
+def test_tricky_files_mean_what_they_mean_to_the_driver(name, tmp_path, context):
+    text = flat(tmp_path, {"v.h": "#define V 5\n", **TRICKY[name]})
+    assert not re.search(r'(?m)^#include ["<][vw]', text)
+    ours, theirs = results(context, (text, []), by_the_driver(tmp_path))
+    assert ours == theirs
+    assert ours[0]
+
+
+def random_tree(rng, prefix):
+    """Headers of statements, each of which mixes its line number into `h`: any change of order or place shows."""
+    names = [f"{rng.choice(['', 'one/', 'two/'])}{prefix}_{n}.h" for n in range(rng.randint(2, 7))]
+    guards = [rng.choice(["", "once", "ifndef", "defined"]) for _ in names]
+
+    def lines(own, depth):
+        for _ in range(rng.randint(1, 4)):
+            macro, roll = f"M{prefix}_{rng.randrange(3)}", rng.random()
+            # Only a guarded header may be reached backwards, or the driver would never finish either.
+            targets = [name for at, name in enumerate(names) if at > own or guards[at]]
+            if roll < 0.4 and targets:
+                target = rng.choice(targets)
+                up = "../" * names[own].count("/") if own >= 0 else ""
+                yield f"#include <{target[4:]}>" if "/" in target and rng.random() < 0.5 else f'#include "{up}{target}"'
+            elif roll < 0.55:
+                yield f"#undef {macro}" + f"\n#define {macro} {rng.randrange(3)}" * rng.randrange(2)
+            elif roll < 0.8 and depth < 2:
+                tests = [f"defined({macro})", f"!defined {macro}", f"{macro} > 0", f"{macro} + 1 == 2", "0"]
+                yield rng.choice(
+                    [f"#ifdef {macro}", f"#ifndef {macro}", "#ifdef cl_khr_fp64", f"#if {rng.choice(tests)}"]
+                )
+                yield from lines(own, depth + 1)
+                for word in rng.choice([[], ["#else"], [f"#elif {rng.choice(tests)}", "#else"]]):
+                    yield word
+                    yield from lines(own, depth + 1)
+                yield "#endif"
+            yield rng.choice(["", "/* #include <x>\n */ ", "\\\n"]) + f"h = h * 31 + __LINE__ + {own * 1000};"
+
+    files = {}
+    for own, (name, guard) in enumerate(zip(names, guards, strict=True)):
+        body, macro = "\n".join(lines(own, 0)), f"G{prefix}_{own}"
+        text = {
+            "": body,
+            "once": f"#pragma once\n{body}",
+            "ifndef": f"#ifndef {macro}\n#define {macro}\n{body}\n#endif",
+            "defined": f"#if !defined({macro})\n#define {macro} 1\n{body}\n#endif",
+        }[guard] + rng.choice(["", "\n", " // end"])
+        files[name] = rng.choice(["", "\ufeff"]) + text.replace("\n", rng.choice(["\n", "\r\n"]))
+    return files, "\n".join(lines(-1, 0))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_include_trees_mean_what_they_mean_to_the_driver(seed, tmp_path, context):
+    rng, files, main = random.Random(seed), {"one/keep.h": "", "two/keep.h": ""}, ""
+    for number in range(20):
+        headers, body = random_tree(rng, f"t{number}")
+        files |= headers
+        main += f"h = 1;\n{body}\nout[{number}] = h;\n"
+    files["a.cl"] = f"__kernel void k(__global uint *out) {{\nuint h;\n{main}}}\n"
+    ours, theirs = results(context, (flat(tmp_path, files), []), by_the_driver(tmp_path))
+    assert ours == theirs
+    assert len(set(ours)) > 15
+
+
+def test_a_define_can_choose_the_header(tmp_path):
+    files = {"a.cl": "#include IMPL\n", "x.h": "int x;", "y.h": "int y;"}
+    assert "int y;" in flat(tmp_path, files, {"IMPL": '"y.h"'})
+
+
+def test_a_source_that_ends_in_a_backslash_keeps_the_next_whole(tmp_path, context):
+    text = flat(tmp_path, {"a.cl": "#define V 8 \\", "b.cl": V}, sources=["a.cl", "b.cl"])
+    assert results(context, (text, []))[0][0] == 8
+
+
+def chain(length, body):
+    return {"a.cl": '#include "0.h"', f"{length}.h": ""} | {f"{n}.h": body.format(n + 1) for n in range(length)}
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (chain(40, '#include "{0}.h"\n#include "{0}.h"'), "passes the limit"),
+        (chain(12, '#include "{0}.h"\n#include "{0}.h"\n' + "int x;" * 10_000), "passes the limit"),
+        (chain(300, '#include "{0}.h"'), "deeper than the limit of 200"),
+        ({"a.cl": '#include "x.h"', "x.h": '\n#include "x.h"'}, 'x.h:2: "x.h" includes itself'),
+        ({"a.cl": '#include "x.h"\n/* */', "x.h": "/* open"}, "x.h:1: a comment is not closed"),
+        ({"a.cl": '#include "x.h"\n#endif', "x.h": "#if 1"}, "#endif without #if"),
+        ({"a.cl": '#include "x.h"', "x.h": "#if 1"}, "x.h:1: #if without #endif"),
+        ({"a.cl": "#define S(x) #x\n#include S(v.h)"}, "a.cl:2: clkernels cannot follow #include S"),
+        ({"a.cl": '#include "x.h"', "x.h": "int x;".encode("utf-16-be")}, "x.h holds NUL bytes"),
+    ],
+)
+def test_what_cannot_be_put_together_is_refused_with_its_cause(tmp_path, files, message):
+    with pytest.raises(SourceError, match=message):
+        flat(tmp_path, files)
