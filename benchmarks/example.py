@@ -1,13 +1,26 @@
 """The example package: time to first result, the loader's own cost, and kernel speed."""
 
 import shutil
+import statistics
 
 from .harness import FROM_SOURCE, HERE, NO_LINKER, median, same_answers, show_race
 
 
+def installed(bench):
+    return bench.install(shutil.copytree(HERE.parent / "example_project", bench.fresh() / "example"))
+
+
+def gain(bench):
+    """The headline alone, which is quick enough for any driver."""
+    site = installed(bench)
+    ways = {"source, empty cache": site | FROM_SOURCE, "ours": site | {"CLKERNELS_LOAD": "binary"}}
+    results = bench.race({name: (["example_first"], variables) for name, variables in ways.items()})
+    show_race(results)
+    same_answers(results)
+
+
 def run(bench):
-    project = shutil.copytree(HERE.parent / "example_project", bench.fresh() / "example")
-    site = bench.install(project)
+    site = installed(bench)
     ours, plain = bench.fresh(), bench.fresh()
     bench.probe(["example_export", ours, plain], site)
 
@@ -25,7 +38,10 @@ def run(bench):
     same_answers(results)
 
     print("The same against the floor, which is bare pyopencl loading our bytes:")
-    show_race(bench.race({"ours": ways["ours"], "floor": (["example_first", ours], site | NO_LINKER)}, 9 * bench.runs))
+    results = bench.race({"ours": ways["ours"], "floor": (["example_first", ours], site | NO_LINKER)}, 15 * bench.runs)
+    show_race(results)
+    ratios = [mine["seconds"] / bare["seconds"] for mine, bare in zip(*results.values(), strict=True)]
+    print(f"  ours over the floor, median of {len(ratios)} neighbouring pairs: {statistics.median(ratios):.3f}")
 
     found = bench.race({"import": (["import_cost"], bench.install(project_without_import(bench)))})["import"]
     print(f"Getting `kernels`: {median(found) * 1e3:.2f} ms, {median(found, 'kilobytes'):.0f} kB")

@@ -20,6 +20,12 @@ class Bench:
     folder: Path
     runs: int
     gpu: bool
+    system: bool
+
+    def driver(self):
+        if self.gpu:
+            return {"CLKERNELS_DEVICES": "gpu", "PYOPENCL_CTX": "nvidia"}
+        return {} if self.system else {"OCL_ICD_VENDORS": self.folder}  # which has no driver, leaving the embedded one
 
     def fresh(self):
         return Path(tempfile.mkdtemp(dir=self.folder))
@@ -33,9 +39,7 @@ class Bench:
             "CLKERNELS_CACHE_DIR": private,
             "CUDA_CACHE_DISABLE": "1",
             "PYTHONDONTWRITEBYTECODE": "",  # an installed package has its bytecode
-            **(
-                {"CLKERNELS_DEVICES": "gpu", "PYOPENCL_CTX": "nvidia"} if self.gpu else {"OCL_ICD_VENDORS": self.folder}
-            ),
+            **self.driver(),
             **dict(variables),
         }
         done = subprocess.run(command, env=environment, cwd=cwd or private, capture_output=True, text=True)

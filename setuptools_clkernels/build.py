@@ -19,7 +19,7 @@ from .errors import BuildError
 from .plan import Plan, Program, check_kernel_names, make_plan
 from .prebuilt import Prebuilt
 from .recording.file import kernel_names
-from .report import say, warn
+from .report import counted, say, warn
 
 MAX_ROWS = 300  # past this, the closing table has a row for each device
 
@@ -60,7 +60,7 @@ def check(config: Config) -> None:
     check_kernel_names(plan, kernels)
     if not (selected := _selected(config, seen)) and config.compiles:
         _lament(config, [f"{_no_device(config, seen)} Only the table was checked."])
-    say(f"ok: checked {len(plan.programs)} programs on {len(selected)} devices")
+    say(f"ok: checked {counted(len(plan.programs), 'program')} on {counted(len(selected), 'device')}")
 
 
 def _probe(workspace: Workspace, config: Config) -> list[Device]:

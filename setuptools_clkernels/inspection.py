@@ -99,7 +99,7 @@ def _verdict(bundle: Bundle, key: str, variant: Variant | None, device: Device, 
                 return {
                     "device": device.name,
                     "hit": True,
-                    "reason": f"the {binary['tier']} binary {binary['device']} fits",
+                    "reason": f"the {binary['tier']} binary for {binary['device']} fits",
                 }
             reason = str(harms[binary["file"]])
     except (Miss, SourceError) as miss:
@@ -113,7 +113,8 @@ def identity_text(identity: dict[str, str]) -> str:
 
 def show(facts: Facts) -> None:
     programs, devices = facts["programs"], facts["devices"]
-    print(f"{facts['bundle']}: {len(programs)} programs, with binaries for {len(devices)} devices\n")
+    contents = f"{report.counted(len(programs), 'program')}, built for {report.counted(len(devices), 'device')}"
+    print(f"{facts['bundle']}: {contents}\n")
     if devices:
         rows = [[id_, device["name"], identity_text(device["identity"])] for id_, device in devices.items()]
         report.table(["id", "device", "identity"], rows, "Built for")

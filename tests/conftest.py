@@ -25,6 +25,8 @@ def surroundings(tmp_path_factory):
         if find_spec("pocl_binary_distribution"):
             patch.setenv("OCL_ICD_VENDORS", str(tmp_path_factory.mktemp("no-drivers")))
             patch.delenv("OCL_ICD_FILENAMES", raising=False)
+        else:  # the system's PoCL takes its place
+            patch.setenv("CLKERNELS_DEVICES", "Portable Computing Language")
         patch.setenv("XDG_CACHE_HOME", str(own / "cache"))
         patch.setenv("CLKERNELS_CACHE_DIR", str(common / "build-cache"))
         yield

@@ -30,7 +30,7 @@ import os, sys, warnings
 import numpy as np, pyopencl as cl
 
 def devices():
-    wanted = os.environ.get("TEST_DRIVER", "")
+    wanted = os.environ.get("TEST_DRIVER", "PoCL")
     platform = next(one for one in cl.get_platforms() if wanted in f"{one.name} {one.version}")
     return platform.get_devices()
 

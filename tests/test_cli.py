@@ -40,7 +40,7 @@ def test_selecting_devices(patterns, selected):
 def test_check_reports_every_error_and_writes_nothing(project):
     env = {"CLKERNELS_CACHE_DIR": project.scratch()}
     before = snapshot(project.root)
-    assert "ok: checked 1 programs" in project.cli("check", env=env).stderr
+    assert "ok: checked 1 program on" in project.cli("check", env=env).stderr
     assert snapshot(project.root) == before
     assert not snapshot(env["CLKERNELS_CACHE_DIR"])
     message = project.write({"pkg/a.cl": kernel("x"), "pkg/b.cl": "\n" + kernel("y")}).cli("check", status=1).stderr

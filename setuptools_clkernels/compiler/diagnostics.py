@@ -10,7 +10,9 @@ _CHATTER = re.compile(
 
 def tidy(log: str, text: str) -> str:
     """The log, indented, with each place first as editors expect: PoCL writes `error: file:1:2: ...`."""
-    log = re.sub(r"(?m)^input\.cl:(\d+)", lambda place: _original_place(text, int(place[1])) or place[0], log)
+    log = re.sub(
+        r"(?m)^(?:input\.cl|<kernel>):(\d+)", lambda place: _original_place(text, int(place[1])) or place[0], log
+    )
     lines = [line for line in log.splitlines() if line.strip() and not _CHATTER.fullmatch(line.strip())]
     lines = [re.sub(r"^(error|warning): (.+?:\d+:\d+)( <[^>]*>)?: ", r"\2: \1: ", line) for line in lines]
     first_error = next((number for number, line in enumerate(lines) if "error" in line), 0)
@@ -22,7 +24,7 @@ def tidy(log: str, text: str) -> str:
 
 
 def _original_place(text: str, number: int) -> str | None:
-    """Oclgrind counts the lines of the whole text, and takes no notice of #line."""
+    """Oclgrind and NVIDIA count the lines of the whole text, and take no notice of #line."""
     for distance, line in enumerate(reversed(text.split("\n", number)[: number - 1])):
         if marker := re.fullmatch(r'#line (\d+) "(.*)"', line):
             return f"{marker[2]}:{int(marker[1]) + distance}"

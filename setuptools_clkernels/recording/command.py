@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..errors import BuildError
 from ..launch import Launch
-from ..report import say, warn
+from ..report import counted, say, warn
 from ..runtime.tree import TEXT, Tree
 from . import file
 from .file import Recorded
@@ -35,7 +35,7 @@ def record(command: Sequence[str], path: Path, check: bool) -> int:
     elif programs or not path.exists():
         _write(path.resolve(), file.dumps(programs))
         launches = sum(len(program.launches) for program in programs.values())
-        say(f"recorded {len(programs)} programs and {launches} launches in {path}")
+        say(f"recorded {counted(len(programs), 'program')} and {counted(launches, 'launch')} in {path}")
     return 0
 
 
@@ -91,7 +91,7 @@ def _compare(programs: dict[str, Recorded], known: dict[str, Recorded], path: Pa
     if lacking := sorted(programs[key].label(key) for key in programs.keys() - known.keys()):
         listed = "".join(f"\n  {label}" for label in lacking)
         raise BuildError(f"{path} is stale. Record it again: it lacks these programs of this run:{listed}")
-    say(f"{path} has all {len(programs)} programs of this run")
+    say(f"{path} has every program of this run")
 
 
 def _write(path: Path, text: str) -> None:
