@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from . import layout
 from .config import Config, ProgramTable
@@ -36,6 +37,9 @@ class Program:
     requires: frozenset[str]
     jit: bool
     declared: bool
+
+    def suits(self, abilities: Collection[str]) -> bool:
+        return all(need in abilities for need in self.requires)
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ def make_plan(config: Config) -> Plan:
             )
     if not plan.programs and not config.recordings:
         raise ConfigError(TABLE, 'it declares no program. Add, say, files = ["mypkg/kernels/*.cl"], or recordings.')
-    check_kernel_names(plan, {})
+    check_kernel_names(plan, [])
     return plan
 
 
@@ -150,8 +154,11 @@ def _declare(plan: Plan, config: Config, name: str, table: ProgramTable, paths: 
     plan.declared.append(Declared(name, table, paths, tree, variants))
 
 
-def check_kernel_names(plan: Plan, compiled: Mapping[str, set[str]]) -> None:
-    """Refuse a local size for a kernel that no variant has. `compiled` has the kernels of some keys."""
+def check_kernel_names(plan: Plan, reports: Iterable[tuple[str, Sequence[Mapping[str, Any]]]]) -> None:
+    """Refuse a local size for a kernel that no variant has. `reports` has the kernels of keys that were compiled."""
+    compiled: dict[str, set[str]] = {}
+    for key, kernels in reports:
+        compiled.setdefault(key, set()).update(kernel["name"] for kernel in kernels)
     users: dict[str, tuple[set[str], list[str]]] = {}
     for declared in plan.declared:
         named = {launch.kernel for launch in declared.table.settings.local_sizes if launch.kernel}

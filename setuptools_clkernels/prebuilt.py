@@ -63,7 +63,7 @@ class Prebuilt:
                 for result in results:
                     is_same = result.recipe == driver_for(result.device, config).recipe(result.program)
                     shelf = self.same_recipe if is_same else self.other_recipe
-                    shelf.setdefault((result.program.key, result.device.id), result)
+                    shelf.setdefault(result.place, result)
 
     def _read(self, config: Config, plan: Plan, folder: Path) -> Iterator[Result]:
         bundle = Bundle(str(folder), lambda name: _read_inside(folder, name))
@@ -75,18 +75,23 @@ class Prebuilt:
             names = ", ".join(sorted(report[key]["label"] for key in stale))
             warn(f"left out stale binaries in {folder}, as their sources or options have changed: {names}")
         for key, binaries in bundle.binaries.items():
+            if key not in plan.programs:
+                continue
+            program, reports = plan.programs[key], report[key]["kernels"]
+            for device in (devices[id_] for id_, kernels in reports.items() if not kernels):
+                yield Result(program, device, driver_for(device, config).recipe(program), "prebuilt", Compiled({}, []))
             by_device: dict[str, list[Any]] = defaultdict(list)
-            for binary in binaries if key in plan.programs else ():
+            for binary in binaries:
                 if binary["tier"] in TIERS and (config.cubin or binary["tier"] != "cubin"):
                     by_device[binary["device"]].append(binary)
             for id_, group in by_device.items():
                 try:
                     contents = {binary["tier"]: bundle.content(binary) for binary in group}
                 except BundleError as error:
-                    warn(f"left out the prebuilt binary of {plan.programs[key].label}: {error}")
+                    warn(f"left out the prebuilt binary of {program.label}: {error}")
                     continue
-                compiled = Compiled(contents, report[key]["kernels"].get(id_, []))
-                yield Result(plan.programs[key], devices[id_], str(group[0]["recipe"]), "prebuilt", compiled)
+                compiled = Compiled(contents, reports[id_])
+                yield Result(program, devices[id_], str(group[0]["recipe"]), "prebuilt", compiled)
 
 
 def _device(entry: dict[str, Any]) -> Device:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +35,10 @@ def join_build(distribution: Distribution, root: Path, table: object) -> None:
         return type(found.__name__, (_EXTENSIONS[command](found),), {})
 
     distribution.get_command_class = get_command_class  # type: ignore[method-assign]
-    with suppress(Error):  # the command reports a mistake in the table
+    try:
         _hide_from_discovery(config.parse(table, root))
+    except Error as error:
+        raise SystemExit(f"error: {error}") from None  # as setuptools ends on a failing command
 
 
 def _hide_from_discovery(table: config.Config) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -16,22 +17,12 @@ from typing import Any
 from .workspace import Workspace
 
 # Variables that would change the code, or the limits that it is made for, without showing in the identity.
-_STRAY = (
-    *(
-        "PYOPENCL_",
-        "POCL_",
-        "OCLGRIND_",
-        "AMD_OCL_",
-        "CL_CONFIG_",
-        "IGC_",
-        "CLOVER_",
-        "NPY_DISABLE_CPU",
-        "NPY_ENABLE_CPU",
-    ),
-    *("CPATH", "C_INCLUDE_PATH", "CCC_OVERRIDE_OPTIONS", "CUDA_FORCE_", "PTXAS_", "CLKERNELS_NOTES"),
+_STRAY = re.compile(
+    "PYOPENCL_|POCL_|OCLGRIND_|AMD_OCL_|CL_CONFIG_|IGC_|CLOVER_|NPY_(DIS|EN)ABLE_CPU|CUDA_FORCE_|PTXAS_"
+    "|CPATH$|C_INCLUDE_PATH$|CCC_OVERRIDE_OPTIONS$|CLKERNELS_NOTES$"
 )
 # Those among them that say which devices exist.
-_KEPT = ("POCL_DEVICES", "POCL_KERNELLIB_NAME", "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT", "POCL_PATH_")
+_KEPT = re.compile(r"POCL_(DEVICES|KERNELLIB_NAME|MAX_PTHREAD_COUNT|CPU_MAX_CU_COUNT|PATH_\w+|\w+_PARAMETERS)")
 _BOOT = f"import sys; sys.path[:] = sys.argv[2:]; from {__package__}.worker import main; main(sys.argv[1])"
 
 
@@ -44,11 +35,7 @@ class DoesNotCompile(Exception):
 
 
 def clean_environment() -> dict[str, str]:
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(_STRAY) or name.startswith(_KEPT) or name.endswith("_PARAMETERS")
-    }
+    return {name: value for name, value in os.environ.items() if not _STRAY.match(name) or _KEPT.fullmatch(name)}
 
 
 def _search_path() -> list[str]:

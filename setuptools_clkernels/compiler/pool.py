@@ -33,6 +33,14 @@ class Result:
     compiled: Compiled | None = None
     seconds: float = 0
 
+    @property
+    def place(self) -> tuple[str, str]:
+        return self.program.key, self.device.id
+
+    @property
+    def binaries(self) -> dict[str, bytes]:
+        return self.compiled.binaries if self.compiled else {}
+
 
 @dataclass(frozen=True)
 class Task:
@@ -92,7 +100,7 @@ def compile_all(workspace: Workspace, cache: Cache, tasks: Sequence[Task]) -> li
 @dataclass(frozen=True)
 class Verdict:
     task: Task
-    kernels: set[str] | None  # None if it did not compile
+    kernels: list[worker.Kernel] | None  # None if it did not compile
     remark: str
 
 
@@ -105,7 +113,7 @@ def check_all(workspace: Workspace, tasks: Sequence[Task]) -> list[Verdict]:
         except JobFailed as failure:
             return Verdict(task, None, f"{task} could not be checked: {failure}")
         remark = f"{task}\n{tidy(reply['log'], task.program.text)}" if "warning" in reply["log"] else ""
-        return Verdict(task, {kernel["name"] for kernel in reply["kernels"]}, remark)
+        return Verdict(task, reply["kernels"], remark)
 
     return _in_parallel(workspace, "checking", tasks, check_one)
 

@@ -97,14 +97,14 @@ class Kernels:
         """The names of the declared programs."""
         return self._bundle.names()
 
-    def program(self, name: str, context: cl.Context | None = None, defines: Defines = None) -> cl.Program:
+    def program(self, name: str, ctx: cl.Context | None = None, defines: Defines = None) -> cl.Program:
         """A new, built program: the variant of `name` that `defines` selects."""
         variant = self._bundle.variant(name, defines or {})
-        return self._loader.program(variant, self.context if context is None else context)
+        return self._loader.program(variant, self.context if ctx is None else ctx)
 
-    def build(self, context: cl.Context, source: str | bytes, options: Options = None) -> cl.Program:
-        """Like `pyopencl.Program(context, source).build(options)`, from a binary if the bundle has one."""
-        return self._loader.build(context, source, options)
+    def build(self, ctx: cl.Context, source: str | bytes, options: Options = None) -> cl.Program:
+        """Like `pyopencl.Program(ctx, source).build(options)`, from a binary if the bundle has one."""
+        return self._loader.build(ctx, source, options)
 
     def source(self, name: str, defines: Defines = None) -> str:
         """A program's whole text, with its defines and headers in place."""
@@ -146,13 +146,14 @@ def locate(package: str) -> tuple[str, object]:
     except (ImportError, ValueError):
         spec = None
     if spec is None or not spec.submodule_search_locations:
-        raise BundleError(f'no package "{package}" is installed. To name a folder, pass a pathlib.Path.')
+        raise BundleError(f'no package "{package}" is installed. To name a folder, write it as ./{package}')
     folders = [os.path.join(place, FOLDER) for place in spec.submodule_search_locations]
     return next(filter(os.path.isdir, folders), folders[0]), spec.loader
 
 
 def load(where: str | os.PathLike[str]) -> Kernels:
     """Open the bundle of an installed package, by name, or a bundle's folder, by path."""
-    kernels = Kernels(*locate(where)) if isinstance(where, str) else Kernels(os.fspath(where))
+    is_name = isinstance(where, str) and os.sep not in where
+    kernels = Kernels(*locate(os.fspath(where))) if is_name else Kernels(os.fspath(where))
     kernels._loader  # noqa: B018 - read the manifest now, so that a wrong place is an error here
     return kernels

@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
-import math
-import os
+import functools
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ...launch import EVERY_KERNEL
-from ...runtime.identity import Identity
 from .. import worker
 from ..job import Job, JobFailed
-from ..worker import EXPORT, Kernel
+from ..worker import Kernel
 from . import pocl_archive
 from .general import Compiled, Driver, exported
+from .pocl_worker import GENERIC, Shape, Size, choose, specialise
 
 if TYPE_CHECKING:
     from ...plan import Program
     from ..workspace import Workspace
 
 CORE_COUNTS = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
-GENERIC = "0-0-0"  # the shape that serves any launch, more slowly
 _SMALL_GRID = 65535  # a grid is small if every dimension is under this
-
-Size = tuple[int, ...]
-Shape = tuple[str, Sequence[int], bool]  # kernel, local size, whether there is an offset
 
 
 class PoCL(Driver):
@@ -68,20 +61,21 @@ class PoCL(Driver):
 
     def compile(self, job: Job, program: Program) -> Compiled:
         # A process makes only one of a shape's small and large forms. Exports add up in their shared cache.
-        passes = [self.call(job, specialise, program, shapes=list(self._shapes(program, True)), small=True)]
+        export = functools.partial(self.call, job, specialise, program, stubs=program.jit)
+        passes = [export(shapes=list(self._shapes(program, True)), small=True)]
         kernels: list[Kernel] = passes[0]["kernels"]
         if not kernels:
             return Compiled({}, [])
         large = list(self._shapes(program, False))
         if large or any(all(kernel["required_size"]) for kernel in kernels):
-            passes.append(self.call(job, specialise, program, shapes=large, small=False))
+            passes.append(export(shapes=large, small=False))
         for kernel in kernels:
             kernel["launches"] = [shape for done in passes for shape in done["made"][kernel["name"]]]
         warnings = [f"no machine code for {refused}" for refused in passes[0]["refused"] if program.declared]
         try:
             binary, jit = _trimmed(job, kernels, program.jit), program.jit
         except pocl_archive.UnknownFormat as unknown:
-            self.call(job, worker.export, program)  # without the placeholders
+            self.call(job, worker.export, program)  # without the links
             binary, jit = exported(job), True
             if not program.jit:
                 warnings.append(f"jit = false has no effect, as this PoCL's binary is unknown to us ({unknown})")
@@ -98,73 +92,3 @@ def _trimmed(job: Job, kernels: Sequence[Kernel], jit: bool) -> bytes:
             raise job.failure(f"the driver's binary lacks machine code for {name} at {lacking[0]}")
     archive = archive.with_shapes(wanted)
     return (archive if jit else archive.without_ir()).to_bytes()
-
-
-# The rest runs in workers.
-
-
-def specialise(identity: Identity, options: Sequence[str], shapes: Sequence[Shape], small: bool) -> dict[str, Any]:
-    program = worker.build(identity, options)
-    kernels = worker.describe(program, options)
-    made: dict[str, list[str]] = {}
-    refused = set()
-    for kernel in kernels:
-        wanted = [(size, offset) for name, size, offset in shapes if name in (EVERY_KERNEL, kernel["name"])]
-        if all(required := kernel["required_size"]):
-            wanted = [(required, False)] + [(size, offset) for size, offset in wanted if size == required]
-        limit = kernel["work_group_limit"]
-        refused |= {
-            f"local size {size}, which is over the limit of {limit}" for size, _ in wanted if math.prod(size) > limit
-        }
-        names = (
-            "-".join(map(str, size)) + "-goffs0" * (not offset) + "-smallgrid" * small
-            for size, offset in wanted
-            if math.prod(size) <= limit
-        )
-        made[kernel["name"]] = sorted(set(names))
-
-    # PoCL makes each shape for every kernel. It skips a shape that seems to exist, as a link to the generic one.
-    every_shape = sorted({shape for own in made.values() for shape in own})
-    placeholders = [
-        folder.parent / name / shape
-        for folder in Path(os.environ["POCL_CACHE_DIR"]).glob("*/*/program.bc")
-        for name, own in made.items()
-        for shape in every_shape
-        if shape not in own and len(name) < 256
-    ]
-    for placeholder in placeholders:
-        placeholder.parent.mkdir(exist_ok=True)
-        placeholder.symlink_to(GENERIC)
-    if kernels:
-        os.environ["POCL_BINARY_SPECIALIZE_WG"] = ",".join(every_shape)
-        Path(EXPORT).write_bytes(program.binaries[0])
-    for placeholder in placeholders:
-        placeholder.unlink()
-    return {"kernels": kernels, "made": made, "refused": sorted(refused)}
-
-
-_TELL_LOCAL_SIZE = """
-__kernel void tell(__global uint *size) {
-    if (get_global_id(0) + get_global_id(1) + get_global_id(2) == 0)
-        for (int axis = 0; axis < 3; axis++) size[axis] = get_local_size(axis);
-}
-"""
-
-
-def choose(identity: Identity, sizes: Sequence[Size]) -> list[list[int]]:
-    """The local size that PoCL picks for each global size."""
-    import numpy as np
-    import pyopencl as cl
-
-    os.environ["POCL_WORK_GROUP_SPECIALIZATION"] = "0"  # one generic kernel serves every launch
-    context = worker.context_for(identity)
-    queue = cl.CommandQueue(context)
-    tell = cl.Program(context, _TELL_LOCAL_SIZE).build().tell
-    answer = np.zeros(3, np.uint32)
-    buffer = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, answer.nbytes)
-    chosen = []
-    for size in sizes:
-        tell(queue, tuple(size), None, buffer)
-        cl.enqueue_copy(queue, answer, buffer)
-        chosen.append(answer.tolist())
-    return chosen
