@@ -38,10 +38,17 @@ def run(bench):
     same_answers(results)
 
     print("The same against the floor, which is bare pyopencl loading our bytes:")
-    results = bench.race({"ours": ways["ours"], "floor": (["example_first", ours], site | NO_LINKER)}, 15 * bench.runs)
+    ways = {
+        "ours": ways["ours"],
+        "ours, once `kernels` is got": (["example_first"], site | NO_LINKER | {"IMPORT_KERNELS_FIRST": "1"}),
+        "floor": (["example_first", ours], site | NO_LINKER),
+    }
+    results = bench.race(ways, 15 * bench.runs)
     show_race(results)
-    ratios = [mine["seconds"] / bare["seconds"] for mine, bare in zip(*results.values(), strict=True)]
-    print(f"  ours over the floor, median of {len(ratios)} neighbouring pairs: {statistics.median(ratios):.3f}")
+    floors = results.pop("floor")
+    for way, findings in results.items():
+        ratios = [mine["seconds"] / floor["seconds"] for mine, floor in zip(findings, floors, strict=True)]
+        print(f"  {way}, over the floor: {statistics.median(ratios):.3f} (median of {len(ratios)} rounds)")
 
     found = bench.race({"import": (["import_cost"], bench.install(project_without_import(bench)))})["import"]
     print(f"Getting `kernels`: {median(found) * 1e3:.2f} ms, {median(found, 'kilobytes'):.0f} kB")

@@ -1,5 +1,6 @@
 """Times the example from its import to its first results. With a folder, bare pyopencl loads the binaries there."""
 
+import importlib.util
 import os
 import sys
 import time
@@ -19,6 +20,11 @@ image = np.arange(64 * 64, dtype=np.float32).reshape(64, 64) % 37
 os.environ.setdefault("PYOPENCL_CTX", "0")
 context = cl.create_some_context(interactive=False)
 cl.create_some_context = lambda interactive: context
+
+if os.environ.get("IMPORT_KERNELS_FIRST"):  # without importing imagelab, which would get the programs
+    sys.modules["imagelab"] = importlib.util.module_from_spec(importlib.util.find_spec("imagelab"))
+    importlib.import_module("imagelab._clkernels")
+    del sys.modules["imagelab"]
 
 started = time.perf_counter()
 if sys.argv[1:]:
