@@ -37,9 +37,19 @@ def run(bench):
     show_race(results)
     same_answers(results)
 
+    if not bench.gpu:
+        loaders_cost(bench, site, ours)
+
+    print("Kernel time from the binary over that from source, 2048x2048:")
+    speeds = bench.race({"speed": (["example_speed"], site)})["speed"]
+    for kernel in speeds[0]:
+        print(f"  {kernel:28}{median(speeds, kernel):9.3f}")
+
+
+def loaders_cost(bench, site, ours):
     print("The same against the floor, which is bare pyopencl loading our bytes:")
     ways = {
-        "ours": ways["ours"],
+        "ours": (["example_first"], site | NO_LINKER),
         "ours, once `kernels` is got": (["example_first"], site | NO_LINKER | {"IMPORT_KERNELS_FIRST": "1"}),
         "floor": (["example_first", ours], site | NO_LINKER),
     }
@@ -52,11 +62,6 @@ def run(bench):
 
     found = bench.race({"import": (["import_cost"], bench.install(project_without_import(bench)))})["import"]
     print(f"Getting `kernels`: {median(found) * 1e3:.2f} ms, {median(found, 'kilobytes'):.0f} kB")
-
-    print("Kernel time from the binary over that from source, 2048x2048:")
-    speeds = bench.race({"speed": (["example_speed"], site)})["speed"]
-    for kernel in speeds[0]:
-        print(f"  {kernel:28}{median(speeds, kernel):9.3f}")
 
 
 def project_without_import(bench):

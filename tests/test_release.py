@@ -37,7 +37,7 @@ def test_its_main_job(project, plugin_wheel, plugin_source, tmp_path, version, s
         clone = shutil.copytree(plugin_source, tmp_path / "clone", ignore=shutil.ignore_patterns("dist", "*.egg-info"))
         for command in ("init", "add .", "-c user.name=t -c user.email=t@example.org commit -m t"):
             run("git", *command.split(), cwd=clone)
-        url = f"git+{clone.as_uri()}"
+        url = f"git+file://localhost{clone}"  # an older pip wants a host
     run(python, "-m", "pip", "install", "--upgrade", f"setuptools-clkernels[pocl] @ {url}", f"setuptools{setuptools}")
 
     own = "[options]\ncmdclass =\n  build_py = pkg.own.OwnBuildPy"
