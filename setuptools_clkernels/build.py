@@ -24,11 +24,17 @@ DEVICE_LIST_SECONDS = 900  # short, since a driver may have been absent only for
 
 
 def build(
-    config: Config, folder: Path, prebuilt: Sequence[Path], *, in_place: bool = False, launcher: Sequence[str] = ()
+    config: Config,
+    folder: Path,
+    prebuilt: Sequence[Path],
+    *,
+    in_place: bool = False,
+    editable: bool = False,
+    launcher: Sequence[str] = (),
 ) -> None:
     bundle.check_replaceable(folder)
     pool.job_count()  # a mistyped variable is an error even when nothing is left to compile
-    plan = make_plan(config)
+    plan = make_plan(config, recordings_optional=editable)
     gathered = Prebuilt(config, plan, prebuilt)
     with Workspace(launcher) as workspace:
         seen, local = _compile(workspace, config, plan, gathered) if config.compiles else ([], [])
@@ -40,8 +46,9 @@ def build(
     summary.tabulate(plan, results)
 
 
-def check(config: Config) -> None:
+def check(config: Config, prebuilt: Sequence[Path]) -> None:
     plan = make_plan(config)
+    elsewhere = list(Prebuilt(config, plan, prebuilt).devices.values())
     with Workspace() as workspace:
         seen = _probe(workspace, config) if config.compiles else []
         verdicts = pool.check_all(workspace, _tasks(config, plan, seen))
@@ -56,6 +63,7 @@ def check(config: Config) -> None:
     check_kernel_names(plan, ((one.task.program.key, one.kernels) for one in verdicts if one.kernels is not None))
     if not (selected := _selected(config, seen)) and config.compiles:
         summary.complain(config, [f"{summary.no_device(config, seen)} Only the table was checked."])
+    summary.remark(plan, [], selected + elsewhere)
     say(f"ok: checked {counted(len(plan.programs), 'program')} on {counted(len(selected), 'device')}")
 
 

@@ -17,6 +17,7 @@ from .plan import Declared, Plan
 from .runtime.live import table_checksum
 from .runtime.manifest import FORMAT, GENERATOR, MANIFEST, checksum, quick_checksum, seal
 
+_FOLDERS = ("sources", "binaries")
 _ENTRY_POINT = f"""
 {layout.SIGNATURE}
 kernels = Kernels(__path__[0], __spec__.loader)
@@ -31,6 +32,8 @@ def contents(plan: Plan, results: Iterable[Result], project: dict[str, str]) -> 
     files["__init__.py"] += _ENTRY_POINT.encode()
     if project:
         files[".gitignore"] = b"*\n"
+    else:
+        files[".gitattributes"] = b"* -text\n"  # prebuilt bundles get committed, and a changed line end is damage
 
     def stored(name: str, content: bytes) -> dict[str, Any]:
         files[name] = content
@@ -108,10 +111,15 @@ def project_link(root: Path, folder: Path) -> dict[str, str]:
 
 
 def check_replaceable(folder: Path) -> None:
-    if not folder.exists() or (folder.is_dir() and layout.is_bundle(folder)):
+    if layout.is_bundle(folder.resolve().parent):
+        raise BuildError(f"{folder} would be inside another bundle, and be lost when that is rebuilt.")
+    if not folder.exists():
         return
-    if not folder.is_dir() or any(path.name != "__pycache__" for path in folder.iterdir()):
+    entries = [path for path in folder.iterdir() if path.name != "__pycache__"] if folder.is_dir() else [folder]
+    if entries and not layout.is_bundle(folder):
         raise BuildError(f"{folder} exists and is not a bundle, so it is left alone. Move it, or name another folder.")
+    if foreign := [path for path in entries if path.is_dir() and path.name not in _FOLDERS]:
+        raise BuildError(f"{foreign[0]} is no part of a bundle, and a build replaces all of {folder}. Move it first.")
 
 
 def write(workspace: Workspace, folder: Path, files: dict[str, bytes]) -> None:
@@ -121,7 +129,7 @@ def write(workspace: Workspace, folder: Path, files: dict[str, bytes]) -> None:
         folder.parent.mkdir(parents=True, exist_ok=True)
         staging = workspace.temporary_folder(folder.parent)
         new, old = staging / "new", staging / "old"
-        for name in ("sources", "binaries"):
+        for name in _FOLDERS:
             (new / name).mkdir(parents=True)
         for name, content in files.items():
             (new / name).write_bytes(content)

@@ -72,11 +72,12 @@ def _devices(arguments: argparse.Namespace) -> None:
 
 def _check(arguments: argparse.Namespace) -> None:
     """validate the table and run the compiler's front end; write nothing"""
-    from . import build, config, prebuilt
+    from . import build, config, layout, prebuilt
 
     loaded = config.load(Path.cwd())
-    prebuilt.find(loaded, must_match=True)
-    build.check(loaded)
+    if loaded.package:
+        layout.bundle_in_place(loaded)
+    build.check(loaded, prebuilt.find(loaded, must_match=True))
 
 
 def _build(arguments: argparse.Namespace) -> None:

@@ -55,7 +55,9 @@ class build_clkernels(Command):
             bundles = prebuilt.find(self.config, must_match=not self.editable_mode)
             if self.editable_mode:
                 sources_only = replace(self.config, devices=(), require_binaries=False)
-                build.build(sources_only, self._in_place(), bundles, in_place=True)
+                # Binaries from an earlier `clkernels build` stay, as far as they are still right.
+                earlier = [self._in_place()] * layout.is_bundle(self._in_place())
+                build.build(sources_only, self._in_place(), bundles + earlier, in_place=True, editable=True)
                 return
             # Whatever is in build/lib ships: an earlier build's bundle, or a copy of one built in place.
             for old in {self._built(), *filter(layout.is_bundle, Path(self.build_lib).rglob(FOLDER))}:
@@ -65,18 +67,20 @@ class build_clkernels(Command):
     def get_source_files(self) -> list[str]:
         """What an sdist needs in order to give the same wheel."""
         from .plan import make_plan
+        from .runtime.tree import pyopencl_folders
 
         root, for_sdist = self.config.root, "sdist" in self.distribution.commands
         with _one_message():
-            paths = make_plan(self.config).inputs | self.prebuilt_files(must_match=for_sdist)
+            paths = make_plan(self.config, recordings_optional=not for_sdist).inputs | self.prebuilt_files(for_sdist)
         files = []
-        for path in sorted(Path(os.path.abspath(path)) for path in paths):
-            if "site-packages" in path.parts and "pyopencl" in path.parts:
+        for path in sorted(filter(Path.is_file, paths)):
+            plain = Path(os.path.abspath(path))  # which, through a link, may be another file or none
+            if any(plain.is_relative_to(folder) for folder in pyopencl_folders()):
                 continue
-            if path.is_relative_to(root):
-                files.append(path.relative_to(root).as_posix())
+            if plain.is_relative_to(root) and plain.exists() and plain.samefile(path):
+                files.append(plain.relative_to(root).as_posix())
             elif for_sdist:
-                warn(f"the sdist lacks {path}, which is outside the project")
+                warn(f"the sdist lacks {path.resolve()}, which is outside the project")
         return files
 
     def prebuilt_files(self, must_match: bool = False) -> set[Path]:
@@ -97,7 +101,9 @@ class build_clkernels(Command):
         from .layout import only_package
 
         packages = self._build_py().packages or []
-        package = self.config.package or only_package(packages)
+        # A namespace is shared with other distributions, so it gets the bundle only if there is nothing else.
+        regular = [name for name in packages if Path(self._build_py().get_package_dir(name), "__init__.py").exists()]
+        package = self.config.package or only_package(regular or packages)
         if not any(f"{name}.".startswith(f"{package}.") for name in packages):
             hint = suggest(package, packages) or f". It has: {', '.join(packages) or 'none'}."
             raise ConfigError("tool.clkernels.package", f'the project has no package "{package}"{hint}')

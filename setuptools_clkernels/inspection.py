@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import report
+from . import layout, report
 from .compiler.devices import Device
 from .runtime import variants
 from .runtime.api import FOLDER, locate
@@ -33,11 +33,15 @@ def open_bundles(target: str) -> list[Bundle]:
     for pattern in (MANIFEST, f"{FOLDER}/{MANIFEST}", f"*/{FOLDER}/{MANIFEST}", f"src/*/{FOLDER}/{MANIFEST}"):
         if found := sorted(path.glob(pattern)):
             return [Bundle.open(str(manifest.parent)) for manifest in found]
-    if not all(part.isidentifier() for part in target.split(".")):
-        return [Bundle.open(target)]  # which says what is missing
+    if layout.is_bundle(path):
+        return [Bundle.open(target)]  # which says that its manifest is missing
+    if not all(part.isidentifier() for part in target.split(".")) or path.suffix == ".whl":
+        raise BundleError(f"found no bundle at {target}. Name a wheel, a bundle's folder or an installed package.")
     # The working directory's copy of a package has no bundle, but an installed one may.
     folder, importer = locate(target)
-    return [Bundle.open(folder, getattr(importer, "archive", None))]
+    if not (archive := getattr(importer, "archive", None)) and not Path(folder).exists():
+        raise BundleError(f"found no bundle at {folder}. Was the package built with setuptools-clkernels?")
+    return [Bundle.open(folder, archive)]
 
 
 def examine(bundle: Bundle, here: Sequence[Device]) -> Facts:

@@ -18,6 +18,6 @@ class Launch(NamedTuple):
     def of(
         cls, kernel: str, local_size: Sequence[int] | None, global_size: Sequence[int] = (), offset: bool = False
     ) -> Launch:
-        if local_size:
+        if local_size and all(local_size):  # PoCL takes zeros to mean None
             return cls(kernel, (*map(int, local_size), 1, 1)[:3], (), offset)
         return cls(kernel, (), tuple(map(int, global_size)), offset)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from . import pyproject
@@ -43,12 +43,14 @@ def _is_copy(root: Path, path: Path, pattern: str) -> bool:
     )
 
 
-def find(root: Path, key: str, patterns: Iterable[str], wanted: Callable[[Path], bool] = Path.is_file) -> list[str]:
+def find(
+    root: Path, key: str, patterns: Iterable[str], wanted: Callable[[Path], bool] = Path.is_file, advice: str = ""
+) -> list[str]:
     """What the patterns name, in their order. One that names nothing is a mistake."""
     found = []
     for pattern in patterns:
         if not (paths := [path for path in matches(root, pattern) if wanted(root / path)]):
-            raise ConfigError(key, f'"{pattern}" matches nothing{_hint(root, pattern)}')
+            raise ConfigError(key, f'"{pattern}" matches nothing{_hint(root, pattern)} {advice}'.rstrip())
         found += paths
     return list(dict.fromkeys(found))
 
@@ -62,29 +64,47 @@ def _hint(root: Path, pattern: str) -> str:
     return suggest(pattern, siblings) or f". Paths are relative to {root}."
 
 
-def only_package(names: Iterable[str]) -> str:
+def only_package(names: Collection[str]) -> str:
     """The package that gets the bundle when the table names none."""
-    names = set(names)
-    tops = {name for name in names if name.rpartition(".")[0] not in names}
-    if len(candidates := (tops - _NOT_SHIPPED) or tops) != 1:
+    tops = [name for name in names if not any(name.startswith(f"{other}.") for other in names)]
+    if len(candidates := [name for name in tops if name.partition(".")[0] not in _NOT_SHIPPED] or tops) != 1:
         found = f"several: {', '.join(sorted(candidates))}" if candidates else "none"
         raise ConfigError(f"{TABLE}.package", f"name the package that gets the bundle; the project has {found}")
-    return candidates.pop()
+    return candidates[0]
 
 
 def bundle_in_place(config: Config) -> Path:
     """Where the bundle goes in the source tree, worked out without a build backend."""
-    root = config.root
-    folders: dict[str, str] = pyproject.dig(pyproject.read(root), "tool", "setuptools", "package-dir") or {}
-    bases = [root / base for base in (folders.get(""), "src", ".") if base]
-    # The bundle's `__init__.py` makes a folder of prebuilt binaries look like a package.
-    package = config.package or only_package(
-        path.parent.name for base in bases for path in base.glob("*/__init__.py") if not is_bundle(path.parent)
-    )
+    root, settings = config.root, pyproject.dig(pyproject.read(config.root), "tool", "setuptools")
+    if not config.package:
+        listed = pyproject.dig(settings, "packages")
+        if not isinstance(listed, list):
+            found = {".".join(path.relative_to(root).parts): path for path in _packages_below(root, 3)}
+            return found[only_package(found)] / FOLDER
+    package = config.package or only_package(listed)
+    folders: dict[str, str] = pyproject.dig(settings, "package-dir") or {}
     top, *below = package.split(".")
-    places = [root / folders[top]] if top in folders else []
-    places += [base / top for base in bases] + [root / path for path in matches(root, f"*/{top}")]
-    existing = [place.joinpath(*below) for place in places if place.joinpath(*below).is_dir()]
-    if not existing:
-        raise ConfigError(f"{TABLE}.package", f'found no folder for "{package}". Correct it, or use --out.')
+    places = [root / folders[package]] if package in folders else []
+    tops = [folders.get(top), f"{folders.get('', 'src')}/{top}", top, *matches(root, f"*/{top}")]
+    places += [root.joinpath(one, *below) for one in tops if one]
+    if not (existing := list(filter(Path.is_dir, places))):
+        raise ConfigError(f"{TABLE}.package", f'found no folder for "{package}". Correct it, or build with --out.')
     return next((place for place in existing if (place / "__init__.py").exists()), existing[0]) / FOLDER
+
+
+def _packages_below(folder: Path, depth: int) -> Iterator[Path]:
+    for child in sorted(folder.iterdir()) if depth else ():
+        if child.is_dir() and child.name.isidentifier() and child.name not in _NOT_SHIPPED and not is_bundle(child):
+            yield from [child] if (child / "__init__.py").exists() else _packages_below(child, depth - 1)
+
+
+def holds_only_kernels(folder: Path) -> bool:
+    """Whether a folder has kernel files or bundles, and no Python of the project's own."""
+    found = False
+    for place, children, files in os.walk(folder):
+        if is_bundle(Path(place)):
+            found, children[:] = True, []
+        elif any(name.endswith(".py") for name in files):
+            return False
+        found = found or any(name.endswith((".cl", ".clh", ".h", ".recording")) for name in files)
+    return found

@@ -12,7 +12,7 @@ from typing import Any
 
 from . import layout
 from .config import Config, ProgramTable
-from .errors import ConfigError
+from .errors import ConfigError, Error
 from .launch import Launch
 from .pyproject import TABLE
 from .recording import file as recording
@@ -23,6 +23,10 @@ from .runtime.tree import DiskTree
 from .runtime.variants import axes, label, suggest
 
 MAX_TOTAL_SIZE = 1 << 30
+# Names that a driver's own header may define. It is read after a -D and before a #define, so for these the two differ.
+_BUILT_IN = re.compile(
+    r"[_a-z]|(M|FLT|DBL|HALF|FP|CHAR|CLK?|ATOMIC)_|HUGE_VAL|\w*_(MAX|MIN)$|(MAXFLOAT|INFINITY|NAN|NULL)$"
+)
 
 
 @dataclass(frozen=True)
@@ -75,24 +79,29 @@ class Plan:
             raise ConfigError(TABLE, f"the variants' expanded size passes the limit of {MAX_TOTAL_SIZE >> 30} GiB")
 
 
-def make_plan(config: Config) -> Plan:
+def make_plan(config: Config, *, recordings_optional: bool = False) -> Plan:
+    """An editable install does without a missing or damaged recording, since it is needed to make a new one."""
     plan = Plan()
     for name, table, paths in _declarations(config):
         _declare(plan, config, name, table, paths)
-    for path in layout.find(config.root, f"{TABLE}.recordings", config.recordings):
-        plan.inputs.add(config.root / path)
-        for key, recorded in recording.read(config.root / path).items():
-            text, launches = flatten(recorded.tree, {}, recorded.options), frozenset(recorded.launches)
-            key = plan.aliases.get(key, key)
-            plan.add(
-                Program(
-                    key, recorded.label(key), text, recorded.options, launches, frozenset(), config.defaults.jit, False
-                )
-            )
+    # Excluded files too, or an sdist could lack all that some pattern matches.
+    plan.inputs.update(config.root / path for pattern in config.files for path in layout.matches(config.root, pattern))
+    for pattern in config.recordings:
+        with suppress(*[Error] * recordings_optional):
+            for path in layout.find(config.root, f"{TABLE}.recordings", [pattern], advice=recording.REMEDY):
+                _replay(plan, config, config.root / path)
     if not plan.programs and not config.recordings:
         raise ConfigError(TABLE, 'it declares no program. Add, say, files = ["mypkg/kernels/*.cl"], or recordings.')
     check_kernel_names(plan, [])
     return plan
+
+
+def _replay(plan: Plan, config: Config, path: Path) -> None:
+    plan.inputs.add(path)
+    for own_key, recorded in recording.read(path).items():
+        key, options, launches = plan.aliases.get(own_key, own_key), recorded.options, frozenset(recorded.launches)
+        text = flatten(recorded.tree, {}, options)
+        plan.add(Program(key, recorded.label(key), text, options, launches, frozenset(), config.defaults.jit, False))
 
 
 def _declarations(config: Config) -> Iterator[tuple[str, ProgramTable, list[str]]]:
@@ -145,7 +154,7 @@ def _declare(plan: Plan, config: Config, name: str, table: ProgramTable, paths: 
         plan.add(
             Program(key, label(name, defines, varying), text, settings.options, launches, requires, settings.jit, True)
         )
-        if len(paths) == 1:
+        if len(paths) == 1 and not any(map(_BUILT_IN.match, defines)):
             with suppress(SourceError):
                 flags = [*settings.options, *(f"-D{define}={value}" for define, value in defines.items())]
                 plan.aliases[tree_key(tree, flags)] = key

@@ -26,7 +26,8 @@ TIERS = ("native", "cubin", "ptx")
 def find(config: Config, must_match: bool) -> list[Path]:
     root = config.root
     patterns = [pattern for pattern in config.prebuilt if must_match or _has_folder(root, pattern)]
-    return [root / path for path in layout.find(root, f"{TABLE}.prebuilt", patterns, Path.is_dir)]
+    advice = "Make such a bundle with `clkernels build --out`."
+    return [root / path for path in layout.find(root, f"{TABLE}.prebuilt", patterns, Path.is_dir, advice)]
 
 
 def to_merge(config: Config, out: Path | None) -> list[Path]:

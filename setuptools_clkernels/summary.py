@@ -49,6 +49,9 @@ def remark(plan: Plan, results: Sequence[Result], devices: Collection[Device]) -
                 labels[result.device.name, warning].append(result.program.label)
     for (device_name, warning), affected in labels.items():
         warn(f"{', '.join(sorted(affected))} on {device_name}: {warning}")
+    if not devices:  # no compiler has had its say on these
+        for place in sorted({place for declared in plan.declared for place in declared.tree.missing}):
+            warn(f"{place} was not found, so this will not compile unless the driver has it. Check include-dirs.")
     for program in plan.programs.values():
         if devices and not any(program.suits(device.abilities) for device in devices):
             warn(f"{program.label} ships as source: no device has {', '.join(sorted(program.requires))}")

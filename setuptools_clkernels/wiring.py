@@ -43,12 +43,10 @@ def join_build(distribution: Distribution, root: Path, table: object) -> None:
 
 def _hide_from_discovery(table: config.Config) -> None:
     """In a flat layout setuptools takes a folder of kernels or of bundles for a second package, and gives up."""
-    paths = [*table.files, *table.recordings, *table.prebuilt, *table.defaults.include_dirs]
-    paths += [path for one in table.programs.values() for path in (*one.sources, *one.settings.include_dirs)]
-    tops = {top for path in paths for top in layout.matches(table.root, os.path.normpath(path).split(os.sep)[0] or "/")}
-    for top in filter(str.isidentifier, tops - {(table.package or "").partition(".")[0]}):
-        if all(layout.is_bundle(module.parent) for module in (table.root / top).rglob("*.py")):
-            FlatLayoutPackageFinder.DEFAULT_EXCLUDE += (top, f"{top}.*")
+    passed_over = {*FlatLayoutPackageFinder.DEFAULT_EXCLUDE, (table.package or "").partition(".")[0]}
+    for name in os.listdir(table.root):
+        if name.isidentifier() and name not in passed_over and layout.holds_only_kernels(table.root / name):
+            FlatLayoutPackageFinder.DEFAULT_EXCLUDE += (name, f"{name}.*")
 
 
 def _is_generated(folder: str) -> bool:

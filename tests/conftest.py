@@ -27,6 +27,7 @@ def surroundings(tmp_path_factory):
             patch.delenv("OCL_ICD_FILENAMES", raising=False)
         else:  # the system's PoCL takes its place
             patch.setenv("CLKERNELS_DEVICES", "Portable Computing Language")
+            patch.setenv("PYOPENCL_CTX", "portable")
         patch.setenv("XDG_CACHE_HOME", str(own / "cache"))
         patch.setenv("CLKERNELS_CACHE_DIR", str(common / "build-cache"))
         yield

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import CLKERNELS, ROOT, Project, kernel, run, snapshot
+from support import CLKERNELS, NO_DEVICES, ROOT, Project, kernel, run, snapshot
 
 from setuptools_clkernels.compiler.devices import Device
 
@@ -59,6 +59,26 @@ def test_out_replaces_only_a_bundle(project):
     project.write({"deep/down/binaries/stale": "", "deep/down/manifest.json": "damaged"})
     project.cli("build", "--out", "deep/down")
     assert len(list(project.root.glob("deep/down/binaries/*"))) == 1
+    assert "inside another bundle" in project.cli("build", "--out", "deep/down/more", status=1).stderr
+    project.write({"deep/down/mine/notes.txt": ""})
+    assert "mine is no part of a bundle" in project.cli("build", "--out", "deep/down", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("package", "settings"),
+    [
+        ("python/pkg", 'packages.find.where = ["python"]'),
+        ("src/acme/gpu", ""),
+        ("pkg", 'packages = ["pkg", "pkg.deep.er"]'),
+    ],
+)
+def test_build_picks_the_package_that_a_wheel_build_picks(tmp_path, package, settings):
+    project = Project(tmp_path / "project", package).write({"k.cl": kernel(1), "tests/__init__.py": ""})
+    project.write({f"{package}/deep/er/__init__.py": ""}).table('files = ["k.cl"]', f"[tool.setuptools]\n{settings}")
+    project.cli("build", env=NO_DEVICES)
+    assert list(project.root.rglob("_clkernels")) == [project.bundle]
+    (manifest,) = [name for name in project.wheel(env=NO_DEVICES).names if name.endswith("manifest.json")]
+    assert (project.bundle / "manifest.json").as_posix().endswith(manifest)
 
 
 def test_build_needs_no_setuptools_project(tmp_path):

@@ -162,6 +162,18 @@ def test_a_bundle_built_in_place_still_works_once_it_is_packed(project):
     assert site.outcome(env={"CLKERNELS_LOAD": "source"}) == (42, "source")
 
 
+def test_reinstalling_an_editable_keeps_its_binaries(project):
+    project.cli("build")
+    run(PYTHON, "-c", "from setuptools import build_meta as b; b.build_editable('dist')", cwd=project.root)
+    assert project.outcome(env=NO_LINKER) == HIT
+
+
+def test_folders_of_kernels_and_bundles_are_no_second_package(project):
+    project.write({"pkg/k.cl": '#include "../headers/v.h"\n' + kernel("V"), "headers/v.h": "#define V 42"})
+    project.cli("build", "--out", "out", env=NO_DEVICES)
+    assert project.wheel().outcome() == HIT
+
+
 def test_a_mistake_fails_an_editable_install(project):
     project.write({"pkg/k.cl": KERNEL.encode("utf-16")})
     code = "from setuptools import build_meta; build_meta.build_editable('dist')"

@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import pytest
-from support import KERNEL, NO_LINKER, PRELUDE, kernel
+from support import CLKERNELS, KERNEL, NO_LINKER, PRELUDE, kernel, run
 
 from setuptools_clkernels.compiler.drivers import pocl_archive
 
@@ -167,10 +167,45 @@ def test_a_recorded_program_that_does_not_compile_here_is_skipped(project):
     ("old", "new", "message"),
     [
         ('"format": 1', '"format": 2', "Upgrade setuptools-clkernels"),
-        (' "programs"', '<<<<<<< HEAD\n "programs"', "Make it again"),
+        (' "programs"', '<<<<<<< HEAD\n "programs"', "merge conflict"),
         ("local 1x1x1", "local 1,2", "is not a launch"),
     ],
 )
 def test_a_damaged_recording_is_one_clear_error(project, old, new, message):
     project.record(ONE)
     assert message in project.edit("kernels.recording", old, new).table(TABLE).cli("check", status=1).stderr
+
+
+def test_replay_finds_the_headers_that_the_driver_found(project):
+    project.write({"a/x.h": "#pragma once\n#include_next <x.h>", "b/x.h": "#define V 7"})
+    project.write({"forced/pyopencl-complex.h": "#error pyopencl's own comes first"})
+    text = "#include <x.h>\n#include <pyopencl-complex.h>\n" + kernel("V")
+    code = f"program = cl.Program(ctx, {text!r}).build('-Ia -Ia -Ib'); answer(program)"
+    env = {"PYOPENCL_BUILD_OPTIONS": "-I forced"}
+    project.record(code, env=env)
+    use = f"os.chdir({str(project.root)!r}); kernels.intercept(); {code}; show(outcome(program))"
+    assert project.table(TABLE).as_installed().python(use, env=env).value == (7, "binary")
+
+
+def test_no_spelling_of_a_path_is_recorded(project):
+    here = project.write({"v.h": "#define V 1"}).root
+    heads = [f'# 1 "{here}/a.cl" 3\n', f' #line 1 "{here}/a.cl" \n', f'#  include "{here}/v.h"\n']
+    texts = [head + KERNEL for head in heads] + [heads[1] + kernel("sizeof(__FILE__)")]
+    done = project.record(f"for text in {texts!r}: answer(cl.Program(ctx, text).build(), local=(0,))")
+    assert "uses __FILE__" in done.stderr
+    assert [one["launches"] for one in recorded(project)] == [{"k": ["global 1"]}] * 3
+    assert str(here) not in (here / "kernels.recording").read_text()
+
+
+def test_a_recorded_command_may_itself_record(project):
+    project.write({"workload.py": PRELUDE + ONE})
+    project.cli("record", "-o", "outer.recording", "--", *CLKERNELS, "record", "--", sys.executable, "workload.py")
+    assert len(recorded(project)) == 1
+
+
+def test_an_editable_install_needs_no_recording(project):
+    project.table('recordings = ["kernels.recording"]')
+    assert "clkernels record" in project.cli("build", status=1).stderr
+    run(sys.executable, "-c", "from setuptools import build_meta as b; b.build_editable('dist')", cwd=project.root)
+    project.record(f"from pkg._clkernels import kernels; kernels.intercept(); {ONE}")
+    assert len(recorded(project)) == 1

@@ -180,3 +180,21 @@ def test_a_device_without_a_required_extension_skips_the_program(tmp_path):
     assert len(site.binaries()) == 1
     assert "odd ships as source: no device has cl_no_such" in site.built.stderr
     assert "requires cl_no_such" in site.reason("'odd'")
+
+
+def test_building_a_hit_again_takes_the_new_options(project):
+    site = project.write({"pkg/k.cl": "#ifndef V\n#define V 42\n#endif\n" + kernel("V")}).as_installed()
+    code = """
+        program = kernels.build(ctx, kernels.source("k"))
+        first = outcome(program)
+        program.build("-DV=1")
+        show(first, outcome(program), outcome(kernels.program("k").build("-DV=2")))
+    """
+    assert site.python(code).value == (HIT, (1, "source"), (2, "source"))
+
+
+def test_a_define_of_a_built_in_is_not_taken_for_an_option(project):
+    text = kernel("M_PI_F * 100")
+    site = project.table('files = ["pkg/k.cl"]\ndefines = { M_PI_F = "3.0f" }').write({"pkg/k.cl": text}).as_installed()
+    code = f"show(outcome(kernels.program('k')), outcome(kernels.build(ctx, {text!r}, '-DM_PI_F=3.0f')))"
+    assert site.python(code).value == ((300, "binary"), (314, "source"))

@@ -115,6 +115,12 @@ TRICKY = {
         "a.cl": '#include "c.h"\n' + V,
         "c.h": '#if !defined(C) && 1\n#define C\n#include "c.h"\n#include "v.h"\n#endif',
     },
+    "a predefined macro that looks like a guard": {
+        "a.cl": '#include "p.h"\n' + V,
+        "p.h": '#ifndef cl_khr_fp64\n#define cl_khr_fp64 1\n#include "gone.h"\n#else\n#include "v.h"\n#endif',
+    },
+    "a system header": {"a.cl": '#include "v.h"\n' + V, "v.h": "#pragma GCC system_header\n#define V __LINE__"},
+    "prose about includes": {"a.cl": '#include "v.h"\n' + V + "// important: include /* nothing */ import"},
     "its own #line": {"a.cl": '#line 100 "x.cl"\n#include "v.h"\n' + kernel("__LINE__")},
     "a deep lattice with guards": {
         "a.cl": '#include "0.h"\n' + V,
@@ -188,6 +194,21 @@ def test_random_include_trees_mean_what_they_mean_to_the_driver(seed, tmp_path, 
     ours, theirs = results(context, (flat(tmp_path, files), []), by_the_driver(tmp_path))
     assert ours == theirs
     assert len(set(ours)) > 15
+
+
+def test_a_wrong_guess_about_a_guard_is_an_error_and_no_other_answer(tmp_path, context):
+    files = {"a.cl": '#include "g.h"\n#include H\n' + V, "g.h": '#ifndef G\n#define G\n#define H "v.h"\n#endif'}
+    text = flat(tmp_path, {**files, "v.h": "#define V 5"})
+    assert results(context, (text, []))[0][0] == 5
+    with pytest.raises(cl.RuntimeError, match="took this for an include guard"):
+        results(context, (text, ["-DG"]))
+
+
+def test_a_missing_header_is_pointed_out_even_with_no_device(project):
+    project.write({"pkg/k.cl": '#ifdef MAYBE\n#include "maybe.h"\n#endif\n#include "gone.h"\n' + V})
+    message = project.cli("build", env={"CLKERNELS_DEVICES": "none"}).stderr
+    assert 'pkg/k.cl:4: "gone.h" was not found' in message
+    assert "maybe.h" not in message
 
 
 def test_a_define_can_choose_the_header(tmp_path):

@@ -91,7 +91,8 @@ def _compare(programs: dict[str, Recorded], known: dict[str, Recorded], path: Pa
     if lacking := sorted(programs[key].label(key) for key in programs.keys() - known.keys()):
         listed = "".join(f"\n  {label}" for label in lacking)
         raise BuildError(f"{path} is stale. Record it again: it lacks these programs of this run:{listed}")
-    say(f"{path} has every program of this run")
+    if programs:
+        say(f"{path} has every program of this run")
 
 
 def _write(path: Path, text: str) -> None:

@@ -17,6 +17,7 @@ from ..runtime.tree import TEXT, Tree
 
 KIND = "setuptools-clkernels recording"
 FORMAT = 1
+REMEDY = "Make it with `clkernels record`; `pip install -e .` works without it."
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,12 @@ def read(path: Path) -> dict[str, Recorded]:
             key = tree_key(recorded.tree, recorded.options)
             programs.setdefault(key, recorded).launches.update(recorded.launches)
         return programs
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, SourceError) as error:
+    except OSError as error:
+        raise BuildError(f"cannot read {path}: {error.strerror}. {REMEDY}") from None
+    except (ValueError, KeyError, TypeError, AttributeError, SourceError) as error:
         raise BuildError(
             f"{path} is not a whole recording in UTF-8 ({type(error).__name__}: {error}). "
-            "Make it again with `clkernels record`, also after a merge conflict."
+            f"Perhaps it has a merge conflict. {REMEDY}"
         ) from None
 
 

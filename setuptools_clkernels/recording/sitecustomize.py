@@ -13,7 +13,6 @@ import os
 import sys
 from typing import Any
 
-_HERE = os.path.dirname(os.path.abspath(__file__))
 _NOTES = os.environ.get("CLKERNELS_NOTES")
 
 
@@ -40,8 +39,8 @@ if __name__ == "sitecustomize":
         # Only the package is imported now, while sys.path is sure to reach it.
         importlib.import_module("_clkernels_recorder")
         sys.meta_path.insert(0, _Watcher())
-    # This file hides any sitecustomize that the environment has of its own.
-    _rest = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+    # This file hides any sitecustomize that the environment has of its own. It must not start an outer recorder.
+    _rest = [entry for entry in sys.path if not os.path.isdir(os.path.join(entry, "_clkernels_recorder"))]
     _hidden = importlib.machinery.PathFinder.find_spec("sitecustomize", _rest)
     if _hidden and _hidden.loader:
         _hidden.loader.exec_module(importlib.util.module_from_spec(_hidden))

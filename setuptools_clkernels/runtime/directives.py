@@ -42,7 +42,13 @@ def as_text(content: str | bytes, name: str) -> str:
 def part_that_names_files(text: str) -> str:
     """The text up to the last line that might name a file, which is usually little or none of it to scan."""
     whole = _spliced(text).replace("\r", "") + "\n"
-    last = max(map(whole.rfind, ("include", "import", "embed")))
+    last = -1
+    for word in ("include", "import", "embed"):
+        at = len(whole)
+        while (at := whole.rfind(word, last + 1, at)) >= 0:
+            if whole[whole.rfind("\n", 0, at) + 1 : at].rstrip().endswith(("#", "%:", "*/", "__has_")):
+                last = at
+                break
     return whole[: whole.index("\n", last)] if last >= 0 else ""
 
 

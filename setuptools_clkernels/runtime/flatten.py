@@ -26,6 +26,7 @@ _ONCE = "CLKERNELS_ONCE_"
 _DEAD = "#error clkernels left this branch out, as it seemed never to be taken"
 _OPENING = {"if": "{}", "ifdef": "defined {}", "ifndef": "!defined {}"}
 _CONTINUING = {"elif": "{}", "elifdef": "defined {}", "elifndef": "!defined {}", "else": "1"}
+_PREDEFINED = re.compile(r"cl_|CL_|FP_FAST_|__opencl|__OPENCL_(C_)?VERSION__")
 _LINE = re.compile(r'(\d+)(?:\s+(".*"))?')
 
 
@@ -151,6 +152,9 @@ class _Inclusion:
         if kind == "define" and not argument.startswith("__has_include"):
             macros.update([definition(self.emit(directive, macros))])
             return
+        if kind == "pragma" and argument.endswith(" system_header"):  # outside a header it is a warning
+            self.output.lines += [""] * (directive.stop - directive.start)
+            return
         self.copy(directive.start, directive.stop)
         if kind == "undef":
             macros[argument] = Macro.UNDEFINED
@@ -185,6 +189,8 @@ class _Inclusion:
             self.conditionals[-1].outcomes.append(self.macros)
         conditional = self.conditionals[-1]
         untaken, self.macros = conditional.untaken, None
+        template = _OPENING.get(directive.name, "")
+        guarded = untaken is not None and self.guard(index, template.format(directive.argument), untaken)
         if self.repeated and untaken is None and not conditional.outcomes:
             self.copy(directive.start, directive.stop)  # the whole of it is inside a dead branch
             argument = ""
@@ -198,22 +204,38 @@ class _Inclusion:
             self.macros = reduce(merge, outcomes) if outcomes else None
         elif untaken is not None:
             condition = (_OPENING | _CONTINUING)[directive.name].format(argument)
-            holds = True if self.opens_guard(index, condition, untaken) else evaluate(condition, untaken)
+            holds = guarded or evaluate(condition, untaken)
             if holds:
                 self.macros, conditional.untaken = untaken, None
             elif holds is None:
                 self.macros = assume(condition, True, untaken)
                 conditional.untaken, conditional.undecided = assume(condition, False, untaken), True
 
+    def guard(self, index: int, condition: str, macros: Macros) -> bool:
+        """Take a guard's macro to be undefined, and have the compiler confirm it."""
+        if not self.opens_guard(index, condition, macros):
+            return False
+        if _ONCE not in condition:
+            self.output.lines += [f"#if !({condition})", "#error clkernels took this for an include guard", "#endif"]
+            self.restate(self.directives[index].start)
+            self.moved = True
+        return True
+
     def opens_guard(self, index: int, condition: str, macros: Macros) -> bool:
-        """Whether this tests a macro that no compiler predefines: a guard, or a default for a header's name."""
+        """Whether this tests a macro that no compiler should predefine: a guard, or a default for a header's name."""
         name, holds_if_defined = tested_macro(condition) or ("", True)
         if holds_if_defined or name in macros:
             return False
-        following = self.directives[index + 1]
+        if name.startswith(_ONCE):
+            return True
+        before, (following, *rest) = self.directives[:index], self.directives[index + 1 :]
         defined, body = definition(following.argument) if following.name == "define" else ("", "")
-        is_guard = body in ("", "1") and all(other.name == "pragma" for other in self.directives[:index])
-        return name.startswith(_ONCE) or (defined == name and (is_guard or bool(HEADER_NAME.match(str(body)))))
+        if defined != name or _PREDEFINED.match(name):
+            return False
+        if HEADER_NAME.match(str(body)):
+            return rest[0].name == "endif"
+        is_first = all(other.name == "pragma" for other in before)
+        return is_first and body in ("", "1") and len(rest) > 1 and _is_one_branch(rest)
 
     def include(self, directive: Directive, macros: Macros) -> None:
         output = self.output
@@ -225,6 +247,8 @@ class _Inclusion:
         header = output.tree.find(self.name, (NEXT if directive.name == "include_next" else "") + named[0])
         if header is None:
             output.lines.append(f"#include {named[0]}")  # it is the driver's own, or its error to report
+            if self.is_certain():
+                output.tree.missing.add(f"{self.name}:{directive.start + self.shift}: {named[0]}")
         elif (header, macros) in output.open_files:
             self.refuse(directive, f"{named[0]} includes itself without end. Give it an include guard.")
         else:
@@ -240,6 +264,16 @@ def _guard_once(text: str, guard: str) -> str:
     for start, stop, *_ in pragmas:
         lines[start:stop] = [f"#define {guard}"] + [""] * (stop - start - 1)
     return "\n".join([f"#ifndef {guard}", "#line 1", *lines, "", "#endif"])
+
+
+def _is_one_branch(directives: Sequence[Directive]) -> bool:
+    """Whether the #if that is open before these has no #else or #elif, and is closed by the last of them."""
+    depth = 1
+    for directive in directives[:-1]:
+        depth += (directive.name in _OPENING) - (directive.name == "endif")
+        if depth == 0 or (depth == 1 and directive.name in _CONTINUING):
+            return False
+    return True
 
 
 def _malformed(directives: Sequence[Directive]) -> tuple[Directive, str] | None:

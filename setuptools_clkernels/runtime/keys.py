@@ -10,15 +10,16 @@ import sys
 from collections.abc import Sequence
 
 from .errors import SourceError
-from .tree import Tree
+from .tree import Tree, pyopencl_folders
 
 # A key starts with a hash of the main text, and goes on with one of the options. So most misses read no header.
 TEXT_DIGITS, STEM_DIGITS = 12, 16
 
 _WORD = re.compile(r'(?:"[^"]*"|\S)+')
-_LINE_WITH_NAME = re.compile(r'(#line \d+) "[^"\n]*"(?=\n)')
-_ABSOLUTE_INCLUDE = re.compile(r'(#include ["<])(?:/|[A-Za-z]:[/\\])(?:[^">\n]*[/\\])?')
-_VARYING = re.compile(r"__(?:DATE|TIME|TIMESTAMP)__")
+_LINE_WITH_NAME = re.compile(r'(\n[ \t]*#[ \t]*(?:line[ \t]+)?\d+)[ \t]+"[^"\n]*"[ \t\d]*(?=\n)')
+_ABSOLUTE_INCLUDE = re.compile(r'(\n[ \t]*#[ \t]*include[ \t]*["<])(?:/|[A-Za-z]:[/\\])(?:[^">\n]*[/\\])?')
+_FILE_NAME = ("__FILE__", "__FILE_NAME__", "__BASE_FILE__", "__builtin_FILE")
+_VARYING = re.compile("|".join(["__DATE__", "__TIME__", "__TIMESTAMP__", *_FILE_NAME]))
 
 
 def split_options(options: str | Sequence[str | bytes] | None) -> tuple[list[str], list[str]]:
@@ -39,9 +40,9 @@ def split_options(options: str | Sequence[str | bytes] | None) -> tuple[list[str
 def options_in_force(options: str | Sequence[str] | None) -> tuple[list[str], list[str]]:
     """`split_options`, with what pyopencl adds to every build in this process."""
     flags, folders = split_options(options)
-    defaults = getattr(sys.modules.get("pyopencl"), "_DEFAULT_BUILD_OPTIONS", [])
-    more_flags, more_folders = split_options([*defaults, os.environ.get("PYOPENCL_BUILD_OPTIONS", "")])
-    return flags + more_flags, folders + more_folders
+    defaults = split_options(getattr(sys.modules.get("pyopencl"), "_DEFAULT_BUILD_OPTIONS", []))
+    forced = split_options([os.environ.get("PYOPENCL_BUILD_OPTIONS", "")])
+    return flags + defaults[0] + forced[0], folders + defaults[1] + pyopencl_folders() + forced[1]
 
 
 def reads_files(flag: str) -> bool:
@@ -51,9 +52,10 @@ def reads_files(flag: str) -> bool:
 
 def without_paths(text: str) -> str:
     """Drop the file names from #line, where they only label errors, and the folders from absolute includes."""
-    if "#line " in text and "__FILE__" not in text:
+    text = "\n" + text
+    if "FILE" not in text or not any(macro in text for macro in _FILE_NAME):
         text = _LINE_WITH_NAME.sub(r"\1", text)
-    return _ABSOLUTE_INCLUDE.sub(r"\1/", text)
+    return _ABSOLUTE_INCLUDE.sub(r"\1/", text)[1:]
 
 
 def text_key(text: str, flags: Sequence[str], headers: Sequence[object] = ()) -> str:

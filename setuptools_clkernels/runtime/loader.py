@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import warnings
+import weakref
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -122,6 +123,7 @@ class Loader:
             if (intercepted := vars(program).get(ORIGIN)) and intercepted.tier:
                 return program  # another package's bundle had it
         else:
+            _rebuild_from_source(program, context, source)
             for observer in shared("observers"):
                 observer(program, source(), options)
         vars(program)[ORIGIN] = origin
@@ -213,6 +215,19 @@ class Loader:
 def _built(program: cl.Program, options: Options) -> cl.Program:
     program.build(options or [])
     return program
+
+
+def _rebuild_from_source(program: cl.Program, context: cl.Context, source: Callable[[], str | bytes]) -> None:
+    """A driver ignores new options for a binary. So, should the caller build `program` again, start from its text."""
+    kind, reference = type(program), weakref.ref(program)  # a cycle would keep the context alive
+
+    def build(*args: Any, **kwargs: Any) -> Any:
+        again = reference() or kind.__new__(kind)
+        vars(again).clear()
+        kind.__init__(again, context, source())
+        return again.build(*args, **kwargs)
+
+    vars(program)["build"] = build
 
 
 def _kind(binary: Binary) -> str:

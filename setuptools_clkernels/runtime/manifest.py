@@ -132,6 +132,8 @@ class Bundle:
             raise UsageError(
                 f'no program is named "{name}"{variants.suggest(str(name), self.programs)}. '
                 f"The bundle has: {', '.join(self.names()) or 'recorded programs only'}."
+                + " After adding a file, run `clkernels build`."
+                * bool(self.project)
             )
         entry = self.programs[name]
         if not isinstance(entry, dict) or entry.get("seal") != seal(entry):

@@ -20,6 +20,7 @@ class Tree:
         self.sources = list(sources)
         self.texts = texts
         self.links = links
+        self.missing: set[str] = set()  # where `flatten` met a header that is surely needed and wasn't found
 
     def find(self, includer: str, spelling: str) -> str | None:
         return self.links.get(includer, {}).get(spelling)
@@ -65,13 +66,13 @@ class DiskTree(Tree):
         self.paths: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._root = root
-        self._folders = [os.path.abspath(folder) for folder in folders]
-        if (pyopencl := find_spec("pyopencl")) and pyopencl.origin:
-            self._folders.append(os.path.join(os.path.dirname(pyopencl.origin), "cl"))
+        # Compilers drop a folder that is named again, which #include_next can tell.
+        self._folders = list({os.path.realpath(one): os.path.abspath(one) for one in folders}.values())
+        self._found_in: dict[str, int] = {}
 
     @classmethod
     def of_files(cls, root: str, sources: Sequence[str], folders: Sequence[str]) -> DiskTree:
-        tree = cls([os.path.join(root, folder) for folder in folders], root)
+        tree = cls([*(os.path.join(root, folder) for folder in folders), *pyopencl_folders()], root)
         tree.sources = [tree._add(os.path.join(root, source)) for source in sources]
         return tree
 
@@ -89,16 +90,21 @@ class DiskTree(Tree):
         return name
 
     def _search(self, includer: str, spelling: str) -> str | None:
-        folders, own_path = self._folders, self.paths.get(includer)
-        wanted = spelling.removeprefix(NEXT)[1:-1]
-        beside = [os.path.dirname(own_path)] if own_path and spelling[0] == '"' else []
-        if own_path and spelling.startswith(NEXT):
-            holders = (at for at, folder in enumerate(folders) if own_path.startswith(folder + os.sep))
-            folders = folders[next(holders, -1) + 1 :]
-        path = _first_file([*beside, *folders], wanted)
-        if self._root is None and not _first_file(beside, wanted) and os.path.isfile(wanted):
+        own_path, wanted = self.paths.get(includer), spelling.removeprefix(NEXT)[1:-1]
+        if (
+            own_path
+            and spelling[0] == '"'
+            and os.path.isfile(beside := os.path.join(os.path.dirname(own_path), wanted))
+        ):
+            return beside
+        start = self._found_in.get(own_path or "", -1) + 1 if spelling.startswith(NEXT) else 0
+        places = enumerate((os.path.join(folder, wanted) for folder in self._folders[start:]), start)
+        number, path = next((place for place in places if os.path.isfile(place[1])), (-1, None))
+        if path:
+            self._found_in.setdefault(path, number)
+        if self._root is None and os.path.isfile(wanted):
             # For text built at run time, some drivers look in the working directory first, and some never.
-            if path and not os.path.samefile(path, wanted):
+            if spelling.startswith(NEXT) or (path and not os.path.samefile(path, wanted)):
                 raise SourceError(f"{wanted} is both in the working directory and in an include folder")
             return os.path.abspath(wanted)
         return path
@@ -125,5 +131,7 @@ class DiskTree(Tree):
         return name
 
 
-def _first_file(folders: Sequence[str], wanted: str) -> str | None:
-    return next(filter(os.path.isfile, (os.path.join(folder, wanted) for folder in folders)), None)
+def pyopencl_folders() -> list[str]:
+    """The folder of headers that pyopencl adds to every build, if it is installed."""
+    spec = find_spec("pyopencl")
+    return [os.path.join(os.path.dirname(spec.origin), "cl")] if spec and spec.origin else []
