@@ -12,11 +12,9 @@ SMALL = "#include <{0}.h>\n__kernel void k(__global float *x) {{ x[get_global_id
 
 def parallel(bench):
     root = corpus.project(bench)
-    bare = bench.probe(
-        ["bare_loop"],
-        bench.install(root, {"CLKERNELS_DEVICES": "none", "CLKERNELS_REQUIRE_BINARIES": "0"}) | FROM_SOURCE,
-    )["seconds"]
     one, two = (bench.timed(BUILD, {"CLKERNELS_JOBS": jobs}, root)[0] for jobs in "12")
+    site = {"PYTHONPATH": root}  # which now has its bundle in place
+    bare = bench.probe(["bare_loop", *corpus.hits(bench, site)], site | FROM_SOURCE)["seconds"]
     print(f"bare loop that builds and exports: {bare:.1f} s")
     print(f"one job: {one:.1f} s, {one / bare:.2f}x the bare loop")
     print(f"two jobs: {two:.1f} s, {two / one:.2f} of one job")

@@ -33,7 +33,7 @@ def run(bench):
     }
     if bench.gpu:
         del ways["source, warm cache"]  # the driver's cache is off
-    results = bench.race(ways)
+    results = bench.race(ways, 3 * bench.runs)
     show_race(results)
     same_answers(results)
 

@@ -77,3 +77,11 @@ def test_a_cut_archive_is_not_edited(bundled):
     for length in (0, 10, 50, 100, len(binary) - 1):
         with pytest.raises(pocl_archive.UnknownFormat):
             pocl_archive.parse(binary[:length])
+
+
+def test_a_program_whose_ir_pocl_cannot_read_back_does_not_crash_its_user(project):
+    """PoCL 3.0 writes such IR for this kernel on some CPUs, and would crash at any unlisted launch from it."""
+    wide = "__kernel void wide(__global float16 *x) { x[0] = fmax(x[1], x[2]); }\n"
+    site = project.write({"pkg/k.cl": wide + kernel(42)}).table('files = ["pkg/k.cl"]').as_installed()
+    refused = "can't reload its own binary" in site.built.stderr
+    assert site.outcome() == (42, "source" if refused else "binary")

@@ -1,13 +1,14 @@
-"""Times getting each program of `pkg` and creating its kernels."""
+"""Times getting each named program of `pkg` and creating its kernels."""
 
 import json
+import sys
 import time
 
 from pkg._clkernels import kernels
 
 context = kernels.context
 each, tiers, count = [], [], 0
-for name in kernels.names:
+for name in sys.argv[1:]:
     started = time.perf_counter()
     program = kernels.program(name, context)
     count += len(program.all_kernels())

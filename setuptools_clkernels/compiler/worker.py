@@ -143,7 +143,7 @@ def export(identity: Identity, options: Sequence[str]) -> list[Kernel]:
 
 
 def trial(identity: Identity, options: Sequence[str]) -> list[Kernel]:
-    """Load the exported binary as the runtime will."""
+    """Load the exported binary as the runtime will, and release it again: some faults show only then."""
     import pyopencl as cl
 
     context = context_for(identity)

@@ -8,6 +8,7 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
+from functools import lru_cache
 
 from .errors import SourceError
 from .tree import Tree, pyopencl_folders
@@ -60,7 +61,7 @@ def without_paths(text: str) -> str:
 
 def text_key(text: str, flags: Sequence[str], headers: Sequence[object] = ()) -> str:
     """The key of a text whose headers are in place, or are described by `headers`."""
-    digest, options = _digest(without_paths(text)), ascii(list(flags))
+    digest, options = _text_digest(text), ascii(list(flags))
     stem = (digest[:TEXT_DIGITS] + _digest(options))[:STEM_DIGITS]
     return stem + _digest(digest + options + ascii(list(headers)))[STEM_DIGITS:]
 
@@ -78,10 +79,15 @@ def tree_key(tree: Tree, flags: Sequence[str]) -> str:
             raise SourceError(f"{name} uses {varying[0]}, which changes from build to build")
     numbers: dict[str | None, int] = {name: number for number, name in enumerate(files)}
     headers = [
-        (_digest(without_paths(tree.texts[name])), [numbers.get(header) for header in named])
+        (_text_digest(tree.texts[name]), [numbers.get(header) for header in named])
         for name, named in (files.items() if any(files[tree.sources[0]]) else ())
     ]
     return text_key(tree.texts[tree.sources[0]], flags, headers)
+
+
+@lru_cache(maxsize=8)  # a lookup asks for the same text three times
+def _text_digest(text: str) -> str:
+    return _digest(without_paths(text))
 
 
 def _digest(text: str) -> str:
