@@ -28,7 +28,7 @@ def project(bench):
 
 
 def hits(bench, site):
-    """The programs that have a binary. Only they are timed: the driver may crash on the others in any way of loading."""
+    """The programs that have a binary. Only they are timed, as the driver may crash on the others."""
     names = [program["name"] for program in CORPUS["programs"]]
     tiers = bench.probe(["load_all", *names], site)["tiers"]
     for name in (name for name, tier in zip(names, tiers, strict=True) if not tier):
