@@ -1,0 +1,159 @@
+"""The public face of a bundle.
+
+Packages import this at start-up, perhaps before a fork or without OpenCL. So it imports next to nothing,
+and each method imports what it needs.
+"""
+
+from __future__ import annotations
+
+import _thread
+import os
+
+from .errors import BundleError, Error
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+    from typing import Literal
+
+    import pyopencl as cl
+
+    from .loader import Loader
+    from .manifest import Bundle
+
+    Defines = Mapping[str, str | int | float] | None
+    Options = str | Sequence[str] | None
+
+FOLDER = "_clkernels"
+ORIGIN = "_clkernels_origin"  # the attribute of a Program that holds its Origin
+
+
+class Origin:
+    """Where a program came from. `tier` is "native", "cubin" or "ptx" for a binary, and None for source."""
+
+    __slots__ = ("kind", "reason", "tier")
+
+    def __init__(self, reason: str, tier: str | None = None) -> None:
+        self.kind: Literal["binary", "source"] = "binary" if tier else "source"
+        self.reason = reason
+        self.tier = tier
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.reason}"
+
+    def __repr__(self) -> str:
+        return f"Origin(kind={self.kind!r}, tier={self.tier!r}, reason={self.reason!r})"
+
+
+class Interception:
+    """An `intercept()` in force. It ends at `stop()` or with its `with` block, and otherwise never."""
+
+    def __init__(self, undo: Callable[[], None] | None) -> None:
+        self._undo = undo
+
+    def stop(self) -> None:
+        undo, self._undo = self._undo, None
+        if undo:
+            undo()
+
+    def __enter__(self) -> Interception:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+
+class Kernels:
+    """The programs of one bundle. Nothing is read until it is needed."""
+
+    def __init__(self, folder: str, importer: object = None) -> None:
+        self._folder = os.path.abspath(folder)
+        self._archive: str | None = getattr(importer, "archive", None)  # set by a zip import
+        self._lock = _thread.RLock()
+        self._opened: Loader | None = None
+        self._context: tuple[int, cl.Context] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Kernels of {self._folder}>"
+
+    @property
+    def context(self) -> cl.Context:
+        """The default context: made once, on the device that PYOPENCL_CTX names or else the first."""
+        from .loader import default_context
+
+        with self._lock:
+            if self._context is None:
+                self._context = os.getpid(), default_context()
+        maker, context = self._context
+        if maker != os.getpid():
+            raise Error(
+                "kernels.context was made before this process forked, and OpenCL drivers hang after a fork. "
+                'Fork before the first use of OpenCL, or use multiprocessing\'s "spawn" start method.'
+            )
+        return context
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the declared programs."""
+        return self._bundle.names()
+
+    def program(self, name: str, ctx: cl.Context | None = None, defines: Defines = None) -> cl.Program:
+        """A new, built program: the variant of `name` that `defines` selects."""
+        variant = self._bundle.variant(name, defines or {})
+        return self._loader.program(variant, self.context if ctx is None else ctx)
+
+    def build(self, ctx: cl.Context, source: str | bytes, options: Options = None) -> cl.Program:
+        """Like `pyopencl.Program(ctx, source).build(options)`, from a binary if the bundle has one."""
+        return self._loader.build(ctx, source, options)
+
+    def source(self, name: str, defines: Defines = None) -> str:
+        """A program's whole text, with its defines and headers in place."""
+        return self._bundle.source(self._bundle.variant(name, defines or {}))
+
+    def origin(self, program: cl.Program) -> Origin:
+        """Whether a binary or source is behind `program`, and why."""
+        return vars(program).get(ORIGIN) or Origin("this program did not come from a bundle")
+
+    def intercept(self) -> Interception:
+        """Make pyopencl's `Program.build` look here first. Without pyopencl, do nothing."""
+        loader = self._loader
+        try:
+            from .intercept import start
+        except ImportError:
+            return Interception(None)
+        return Interception(start(loader))
+
+    @property
+    def _bundle(self) -> Bundle:
+        return self._loader.bundle
+
+    @property
+    def _loader(self) -> Loader:
+        if self._opened is None:
+            from .loader import Loader
+            from .manifest import Bundle
+
+            self._opened = Loader(Bundle.open(self._folder, self._archive))
+        return self._opened
+
+
+def locate(package: str) -> tuple[str, object]:
+    """The bundle folder of an installed package, and its importer. The package itself is not imported."""
+    from importlib.util import find_spec
+
+    try:
+        spec = find_spec(package)
+    except (ImportError, ValueError):
+        spec = None
+    if spec is None or not spec.submodule_search_locations:
+        raise BundleError(f'no package "{package}" is installed. To name a folder, write it as ./{package}')
+    folders = [os.path.join(place, FOLDER) for place in spec.submodule_search_locations]
+    return next(filter(os.path.isdir, folders), folders[0]), spec.loader
+
+
+def load(where: str | os.PathLike[str]) -> Kernels:
+    """Open the bundle of an installed package, by name, or a bundle's folder, by path."""
+    is_name = isinstance(where, str) and os.sep not in where
+    kernels = Kernels(*locate(os.fspath(where))) if is_name else Kernels(os.fspath(where))
+    kernels._loader  # noqa: B018 - read the manifest now, so that a wrong place is an error here
+    return kernels

@@ -1,0 +1,82 @@
+"""Finds the preprocessor directives in OpenCL C, as a compiler's lexer would."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from .errors import SourceError
+
+OPEN_COMMENT = "/*"  # stands as the name of a last directive, if a comment is never closed
+HAS_INCLUDE = re.compile(r'__has_include(_next)?\s*\(\s*("[^"]*"|<[^>]*>|[^)]*?)\s*\)')
+HEADER_NAME = re.compile(r'"[^"]+"|<[^>]+>')
+
+# In these patterns "\r" stands for a line end that a backslash or a comment has made meaningless.
+_SPLICE = re.compile(r"\\[ \t]*\n")
+_LITERAL_OR_COMMENT = re.compile(
+    r""""(?:[^"\\\n]+|\\\r*.)*"?|'(?:[^'\\\n]+|\\\r*.)*'?|/\r*/[^\n]*|/\r*\*.*?(?:\*\r*/|(\Z))""", re.DOTALL
+)
+_DIRECTIVE = re.compile(r'\n[ \t\f\v\r]*(?:(?:#|%:)(.*)|_Pragma\s*\(\s*"once"\s*\)[ \t\r]*(?=\n|\Z))')
+_NAME_AND_ARGUMENT = re.compile(r"\s*(\w*)(.*)")
+# pyopencl takes only valid UTF-8. An octal escape is the same byte in a literal, and harmless in a comment.
+_ESCAPES = {0xDC00 + byte: f"\\{byte:o}" for byte in range(0x80, 0x100)}
+
+
+class Directive(NamedTuple):
+    start: int  # its lines, counted from 0, are start to stop - 1
+    stop: int
+    name: str
+    argument: str
+
+
+def as_text(content: str | bytes, name: str) -> str:
+    """One spelling of a file, however its editor saved it."""
+    if isinstance(content, bytes):
+        content = content.decode("utf-8", "surrogateescape").translate(_ESCAPES)
+    if "\0" in content:
+        raise SourceError(f"{name} holds NUL bytes, as UTF-16 does. Save it as UTF-8.")
+    return content.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def part_that_names_files(text: str) -> str:
+    """The text up to the last line that might name a file, which is usually little or none of it to scan."""
+    whole = _spliced(text).replace("\r", "") + "\n"
+    last = -1
+    for word in ("include", "import", "embed"):
+        at = len(whole)
+        while (at := whole.rfind(word, last + 1, at)) >= 0:
+            if whole[whole.rfind("\n", 0, at) + 1 : at].rstrip().endswith(("#", "%:", "*/", "__has_")):
+                last = at
+                break
+    return whole[: whole.index("\n", last)] if last >= 0 else ""
+
+
+@lru_cache(maxsize=128)
+def scan(text: str) -> tuple[Directive, ...]:
+    code = "\n" + _LITERAL_OR_COMMENT.sub(_blank_comment, _spliced(text))
+    found = []
+    line = position = 0
+    for match in _DIRECTIVE.finditer(code):
+        line += code.count("\n", position, match.start()) + code.count("\r", position, match.start())
+        position = match.start()
+        body = "pragma once" if match[1] is None else match[1].replace("\r", "")
+        ((name, argument), *_) = _NAME_AND_ARGUMENT.findall(body)
+        found.append(Directive(line, line + 1 + match[0].count("\r"), name, argument.strip()))
+    if code.endswith("\0"):
+        last = text.count("\n")
+        found.append(Directive(last, last + 1, OPEN_COMMENT, ""))
+    return tuple(found)
+
+
+def _spliced(text: str) -> str:
+    if "??" in text:
+        text = text.replace("??=", "#").replace("??/", "\\").replace("??'", "^")
+    return _SPLICE.sub("\r", text)
+
+
+def _blank_comment(match: re.Match[str]) -> str:
+    token = match[0]
+    if token[0] != "/":
+        return token
+    return " " + "\r" * (token.count("\n") + token.count("\r")) + ("" if match[1] is None else "\0")
