@@ -17,7 +17,7 @@ from .plan import Declared, Plan
 from .runtime.live import table_checksum
 from .runtime.manifest import FORMAT, GENERATOR, MANIFEST, checksum, quick_checksum, seal
 
-_FOLDERS = ("sources", "binaries")
+_FOLDERS = ("sources", "binaries", "text")
 _ENTRY_POINT = f"""
 {layout.SIGNATURE}
 kernels = Kernels(__path__[0], __spec__.loader)
@@ -28,7 +28,8 @@ __all__ += ["kernels"]
 def contents(plan: Plan, results: Iterable[Result], project: dict[str, str]) -> dict[str, bytes]:
     """Every file of the bundle, by its path. The same plan and binaries give the same bytes."""
     source = Path(runtime.__file__).parent
-    files = {path.name: path.read_bytes() for path in [*source.glob("*.py"), source / "py.typed"]}
+    paths = [*source.rglob("*.py"), source / "py.typed"]
+    files = {path.relative_to(source).as_posix(): path.read_bytes() for path in paths}
     files["__init__.py"] += _ENTRY_POINT.encode()
     if project:
         files[".gitignore"] = b"*\n"

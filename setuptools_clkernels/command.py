@@ -67,7 +67,7 @@ class build_clkernels(Command):
     def get_source_files(self) -> list[str]:
         """What an sdist needs in order to give the same wheel."""
         from .plan import make_plan
-        from .runtime.tree import pyopencl_folders
+        from .runtime.text.tree import pyopencl_folders
 
         root, for_sdist = self.config.root, "sdist" in self.distribution.commands
         with _one_message():

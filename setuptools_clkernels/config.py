@@ -15,7 +15,7 @@ from .errors import ConfigError
 from .launch import EVERY_KERNEL, Launch
 from .pyproject import TABLE
 from .runtime.errors import UsageError
-from .runtime.keys import reads_files, split_options
+from .runtime.text.options import reads_files, split_options
 from .runtime.variants import spell, suggest
 
 MAX_VARIANTS = 10_000

@@ -17,9 +17,9 @@ from .launch import Launch
 from .pyproject import TABLE
 from .recording import file as recording
 from .runtime.errors import SourceError
-from .runtime.flatten import flatten
-from .runtime.keys import text_key, tree_key
-from .runtime.tree import DiskTree
+from .runtime.text.flatten import flatten
+from .runtime.text.keys import text_key, tree_key
+from .runtime.text.tree import DiskTree
 from .runtime.variants import axes, label, suggest
 
 MAX_TOTAL_SIZE = 1 << 30

@@ -13,7 +13,7 @@ from pathlib import Path
 from ..errors import BuildError
 from ..launch import Launch
 from ..report import counted, say, warn
-from ..runtime.tree import TEXT, Tree
+from ..runtime.text.tree import TEXT, Tree
 from . import file
 from .file import Recorded
 

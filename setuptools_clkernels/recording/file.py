@@ -12,8 +12,8 @@ from typing import Any
 from ..errors import BuildError
 from ..launch import Launch
 from ..runtime.errors import SourceError
-from ..runtime.keys import tree_key
-from ..runtime.tree import TEXT, Tree
+from ..runtime.text.keys import tree_key
+from ..runtime.text.tree import TEXT, Tree
 
 KIND = "setuptools-clkernels recording"
 FORMAT = 1

@@ -13,11 +13,12 @@ import threading
 from typing import Any
 
 from ..launch import Launch
-from ..runtime.directives import as_text
 from ..runtime.errors import SourceError
-from ..runtime.keys import options_in_force, tree_key, without_paths
 from ..runtime.loader import shared
-from ..runtime.tree import TEXT, DiskTree, Tree
+from ..runtime.text.directives import as_text
+from ..runtime.text.keys import tree_key, without_paths
+from ..runtime.text.options import options_in_force
+from ..runtime.text.tree import TEXT, DiskTree, Tree
 
 
 class _Recorder:

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 
 import pyopencl as cl
 
-from . import keys  # noqa: F401 - imported now rather than within some library's first build
 from .api import ORIGIN, Origin
 from .loader import Loader, Miss, log, mode, shared
+from .text import keys  # noqa: F401 - imported now rather than within some library's first build
 
 if TYPE_CHECKING:
     from .api import Options

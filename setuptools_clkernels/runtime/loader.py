@@ -141,7 +141,7 @@ class Loader:
         if getattr(sys.modules.get("pyopencl"), "_DEFAULT_BUILD_OPTIONS", None):
             raise Miss("pyopencl's default options were changed")
         if self.bundle.live_root():
-            from .keys import text_key
+            from .text.keys import text_key
 
             if text_key(self.bundle.source(variant), variant.options) != variant.key:
                 raise Miss("its files have changed since the bundle was built; `clkernels build` renews it")
@@ -149,9 +149,10 @@ class Loader:
 
     def text_key(self, source: str | bytes, options: Options) -> str:
         """The key under which the bundle knows this text."""
-        from .directives import as_text
-        from .keys import STEM_DIGITS, TEXT_DIGITS, options_in_force, text_key, tree_key
-        from .tree import TEXT, DiskTree
+        from .text.directives import as_text
+        from .text.keys import STEM_DIGITS, TEXT_DIGITS, text_key, tree_key
+        from .text.options import options_in_force
+        from .text.tree import TEXT, DiskTree
 
         bundle = self.bundle
         if self._stems is None:

@@ -15,7 +15,7 @@ from .identity import Identity, differences, preference
 if TYPE_CHECKING:
     from typing import TypedDict
 
-    from .tree import Tree
+    from .text.tree import Tree
 
     class Binary(TypedDict):
         device: str
@@ -152,13 +152,13 @@ class Bundle:
         return project_root(self.place, self.project)
 
     def source(self, variant: Variant) -> str:
-        from .flatten import flatten
-        from .keys import options_in_force
+        from .text.flatten import flatten
+        from .text.options import options_in_force
 
         return flatten(self._tree(variant.entry), variant.defines, options_in_force(variant.options)[0])
 
     def _tree(self, entry: Mapping[str, Any]) -> Tree:
-        from .tree import DiskTree, Tree
+        from .text.tree import DiskTree, Tree
 
         if root := self.live_root():
             return DiskTree.of_files(root, entry["live"]["sources"], entry["live"]["include_dirs"])

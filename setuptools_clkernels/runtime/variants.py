@@ -33,7 +33,7 @@ _FILLERS = str.maketrans("_,. ", "xxxx")
 def _opens_comment(text: str) -> bool:
     if "/*" not in text:
         return False
-    from .directives import scan
+    from .text.directives import scan
 
     return len(scan("#define X " + text)) > 1
 

@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 
+from ..errors import SourceError
 from .directives import HAS_INCLUDE, HEADER_NAME, as_text, part_that_names_files, scan
-from .errors import SourceError
 
 NEXT = "next "  # before a spelling: it is from #include_next
 TEXT = "program.cl"  # the name of a source that was given as text

@@ -13,9 +13,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
+from ..errors import SourceError
 from .conditions import Macro, Macros, assume, definition, evaluate, expand, merge, tested_macro
 from .directives import HAS_INCLUDE, HEADER_NAME, OPEN_COMMENT, Directive, scan
-from .errors import SourceError
 from .tree import NEXT, Tree
 
 MAX_DEPTH = 200  # clang's own limit

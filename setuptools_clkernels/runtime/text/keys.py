@@ -3,52 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import re
-import shlex
-import sys
 from collections.abc import Sequence
 from functools import lru_cache
 
-from .errors import SourceError
-from .tree import Tree, pyopencl_folders
+from ..errors import SourceError
+from .options import reads_files
+from .tree import Tree
 
 # A key starts with a hash of the main text, and goes on with one of the options. So most misses read no header.
 TEXT_DIGITS, STEM_DIGITS = 12, 16
 
-_WORD = re.compile(r'(?:"[^"]*"|\S)+')
 _LINE_WITH_NAME = re.compile(r'(\n[ \t]*#[ \t]*(?:line[ \t]+)?\d+)[ \t]+"[^"\n]*"[ \t\d]*(?=\n)')
 _ABSOLUTE_INCLUDE = re.compile(r'(\n[ \t]*#[ \t]*include[ \t]*["<])(?:/|[A-Za-z]:[/\\])(?:[^">\n]*[/\\])?')
 _FILE_NAME = ("__FILE__", "__FILE_NAME__", "__BASE_FILE__", "__builtin_FILE")
 _VARYING = re.compile("|".join(["__DATE__", "__TIME__", "__TIMESTAMP__", *_FILE_NAME]))
-
-
-def split_options(options: str | Sequence[str | bytes] | None) -> tuple[list[str], list[str]]:
-    """The flags, each as one word, and the -I folders: as a driver sees them once pyopencl has passed them."""
-    items = shlex.split(options) if isinstance(options, str) else options or ()
-    words = iter(_WORD.findall(" ".join(map(os.fsdecode, items))))
-    flags, folders = [], []
-    for word in words:
-        if word in ("-D", "-U", "-I"):
-            word += next(words, "")
-        if word.startswith("-I"):
-            folders.append(word[2:].strip('"'))
-        else:
-            flags.append(word)
-    return flags, folders
-
-
-def options_in_force(options: str | Sequence[str] | None) -> tuple[list[str], list[str]]:
-    """`split_options`, with what pyopencl adds to every build in this process."""
-    flags, folders = split_options(options)
-    defaults = split_options(getattr(sys.modules.get("pyopencl"), "_DEFAULT_BUILD_OPTIONS", []))
-    forced = split_options([os.environ.get("PYOPENCL_BUILD_OPTIONS", "")])
-    return flags + defaults[0] + forced[0], folders + defaults[1] + pyopencl_folders() + forced[1]
-
-
-def reads_files(flag: str) -> bool:
-    """Whether this is -include, -isystem or their like."""
-    return flag.startswith(("-i", "--include", "-Wp,", "-X", "@"))
 
 
 def without_paths(text: str) -> str:

@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from .errors import SourceError
+from ..errors import SourceError
 
 OPEN_COMMENT = "/*"  # stands as the name of a last directive, if a comment is never closed
 HAS_INCLUDE = re.compile(r'__has_include(_next)?\s*\(\s*("[^"]*"|<[^>]*>|[^)]*?)\s*\)')
