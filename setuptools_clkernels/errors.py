@@ -1,4 +1,6 @@
-"""What the build side raises. The doors (`cli`, `commands`) turn any `Error` into one message."""
+"""What the build side raises. The command line and the backends show any `Error` as one message."""
+
+from collections.abc import Sequence
 
 from .runtime.errors import Error
 
@@ -13,4 +15,8 @@ class ConfigError(Error):
 
 
 class BuildError(Error):
-    """The build can't give the bundle that was asked for."""
+    """The build can't give the bundle that was asked for. The warnings that came before may say why."""
+
+    def __init__(self, message: str, warnings: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.warnings = list(warnings)

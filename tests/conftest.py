@@ -7,6 +7,8 @@ import drivers
 import pytest
 from support import KERNEL, ROOT, Project, run
 
+from setuptools_clkernels.runtime import repair
+
 collect_ignore = ["data"]
 
 
@@ -49,7 +51,9 @@ def bundled(project):
 def context():
     import pyopencl as cl
 
-    return cl.create_some_context(interactive=False)
+    context = cl.create_some_context(interactive=False)
+    repair.mend_all(context)
+    return context
 
 
 @pytest.fixture(scope="session", params=drivers.ALL)
@@ -62,7 +66,7 @@ def plugin_source(tmp_path_factory):
     """A copy of what the plugin is built from, so that building it leaves nothing in the checkout."""
     folder = tmp_path_factory.mktemp("plugin")
     shutil.copytree(ROOT / "setuptools_clkernels", folder / "setuptools_clkernels")
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
     return folder
 

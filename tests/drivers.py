@@ -22,6 +22,9 @@ ALL = {
     "oclgrind": ("Oclgrind", "Oclgrind"),
     "nvidia": ("NVIDIA", '"NVIDIA"'),
 }
+# These are like 7.1 in most things, so only the tests of PoCL's own ways use them.
+MORE = {"pocl-5.0": ("PoCL 5.0", '"5.0'), "pocl-6.0": ("PoCL 6.0", '"6.0')}
+POCLS = ["embedded", "pocl-3.1", "pocl-5.0", "pocl-6.0", "pocl-7.1"]
 
 
 @dataclass
@@ -56,9 +59,19 @@ def variables(name):
     return {"OCL_ICD_VENDORS": Path(FOLDER, "vendors", name), **extra.get(name, {})}
 
 
+def emulator(cpu):
+    return [program("qemu-x86_64"), "-cpu", cpu]
+
+
+def nvidia_compiler():
+    """The variable that names NVIDIA's compiler library."""
+    found = sorted(Path(FOLDER or "/").glob("nvidia/**/libnvidia-nvvm.so.4")) or missing("NVIDIA's compiler library")
+    return {"CLKERNELS_NVIDIA_COMPILER": found[0]}
+
+
 @cache
 def find(name):
-    platform, mark = ALL[name]
+    platform, mark = (ALL | MORE)[name]
     env = variables(name)
     for device in json.loads(run(*CLKERNELS, "devices", "--json", env=env).stdout):
         if mark in json.dumps(device["identity"]):

@@ -14,7 +14,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests" / "data"
 CLKERNELS = [sys.executable, "-m", "setuptools_clkernels"]
-NO_LINKER = {"PATH": ""}  # PoCL aborts if it has to compile a launch, which makes this an exact test
+# Without `ld`, a launch that PoCL has to compile fails. PoCL 3 aborts, and 7.1 fails the event that `answer` waits for.
+NO_LINKER = {"PATH": ""}
 NO_DEVICES = {"CLKERNELS_DEVICES": "none"}
 HEAD = """\
 [build-system]
@@ -32,13 +33,19 @@ import numpy as np, pyopencl as cl
 def devices():
     wanted = os.environ.get("TEST_DRIVER", "PoCL")
     platform = next(one for one in cl.get_platforms() if wanted in f"{one.name} {one.version}")
+    for device in platform.get_devices():
+        if device.version.endswith("-generic"):  # on a Zen 5, the tests' own builds need the repair too
+            import runpy
+            runpy.run_path(%r)["mend"](device)
     return platform.get_devices()
 
 def answer(program, kernel="k", size=(1,), local=(1,), device=None, **options):
     queue = cl.CommandQueue(program.context, device or program.context.devices[0])
     out = np.zeros(1, np.int32)
     buffer = cl.Buffer(program.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=out)
-    cl.Kernel(program, kernel)(queue, size, local, buffer, **options)
+    launch = cl.Kernel(program, kernel)(queue, size, local, buffer, **options)
+    launch.wait()
+    assert launch.command_execution_status == cl.command_execution_status.COMPLETE
     cl.enqueue_copy(queue, out, buffer)
     return int(out[0])
 
@@ -49,7 +56,7 @@ def show(*values):
     print(repr(values if len(values) > 1 else values[0]))
 
 ctx = cl.Context(devices()[:1])
-"""
+""".replace("%r", repr(str(ROOT / "tests" / "mend.py")))
 
 
 def kernel(value, name="k"):

@@ -13,10 +13,12 @@ from support import CLKERNELS, NO_LINKER, kernel, run, snapshot
 
 # Stands for a driver that misbehaves in the worker functions that it is told of.
 LAUNCHER = """
-import os, subprocess, sys, time
+import json, os, subprocess, sys, time
 fault, functions, *command = sys.argv[1:]
 folder = command[3]
-if any(f'"{name}"' in open(f"{folder}/request.json").read(200) for name in functions.split()):
+if any(f'"{name}"' in open(f"{folder}/request.json").read() for name in functions.split()):
+    with open(os.environ["FAULTS"], "a") as faults:
+        print(*(call["function"] for call in json.load(open(f"{folder}/request.json"))), file=faults)
     if fault == "crash":
         os.abort()
     if fault == "hang":
@@ -34,7 +36,8 @@ os.execv(command[0], command)
 
 @pytest.fixture
 def env(project):
-    return {"CLKERNELS_CACHE_DIR": project.scratch(), "TMPDIR": project.scratch(), "PIDS": project.scratch() / "pids"}
+    folders = {name: project.scratch() for name in ("CLKERNELS_CACHE_DIR", "TMPDIR")}
+    return folders | {name: project.scratch() / "log" for name in ("PIDS", "FAULTS")}
 
 
 def faulty(project, fault, functions="specialise"):
@@ -87,6 +90,7 @@ def test_a_failing_worker_ships_source(project, env, fault, functions, message):
 
 def test_a_worker_that_prints_rubbish_does_no_harm(project, env):
     done = project.cli(*faulty(project, "noise", "list_devices specialise trial"), env=env)
+    assert {"list_devices", "specialise", "trial"} <= set(env["FAULTS"].read_text().split())
     assert "rubbish" not in done.text
     assert project.outcome() == (42, "binary")
 
@@ -177,6 +181,6 @@ def test_a_full_disk_under_the_cache(project, env):
 def test_a_full_disk_under_the_bundle(project):
     disk, inspect = project.scratch(), shlex.join([*CLKERNELS, "inspect"])
     script = f"{BUILD} --out {disk}/b && ! {BUILD} --out {disk}/b && {inspect} {disk}/b && ls -A {disk}"
-    done = on_a_small_disk(project, disk, "280k", script)
+    done = on_a_small_disk(project, disk, "520k", script)
     assert "No space left" in done.stderr
     assert done.stdout.endswith("\nb\n")

@@ -30,7 +30,7 @@ def test_an_edit_recompiles_only_what_it_reaches(project, env):
     assert project.outcome("'user'") == (2, "binary")
 
 
-def test_the_remembered_device_list_follows_the_machine(project):
+def test_each_build_follows_the_devices_that_are_there(project):
     for devices, count in (("pthread", 1), ("pthread", 1), ("pthread basic", 2), ("basic", 1)):
         project.cli("build", env={"POCL_DEVICES": devices})
         assert len(project.binaries()) == count

@@ -1,5 +1,6 @@
 """The plugin inside real builds."""
 
+import ast
 import os
 import shutil
 import sys
@@ -8,9 +9,9 @@ import venv
 from types import SimpleNamespace
 
 import pytest
-from support import HEAD, KERNEL, NO_DEVICES, NO_LINKER, Project, kernel, run, snapshot
+from support import HEAD, KERNEL, NO_DEVICES, NO_LINKER, ROOT, Project, kernel, run, snapshot
 
-from setuptools_clkernels import plugin
+from setuptools_clkernels.backends import setuptools as plugin
 
 HIT = (42, "binary")
 PYTHON = sys.executable
@@ -240,8 +241,11 @@ def test_other_projects_build_as_without_the_plugin(tmp_path, kind):
         assert "clkernels" not in done.stderr
     assert wheels["with"] == wheels["without"]
     assert imported["without"] == "[]"
-    assert "setuptools_clkernels.plugin" in imported["with"]
-    assert not any(heavy in imported["with"] for heavy in ("pyopencl", "numpy", "compiler", "config", "wiring"))
+    modules = ast.literal_eval(imported["with"])
+    assert plugin.__name__ in modules
+    assert all(name.startswith("setuptools_clkernels") for name in modules)
+    every_module = len(list((ROOT / "setuptools_clkernels").rglob("*.py")))
+    assert len(modules) <= 12 < every_module / 4
 
 
 @pytest.mark.parametrize("content", [b"kernel = [", b"# kernel \xff", b"tool = 'kernels'", b"[[tool]]\nkernel = 1"])

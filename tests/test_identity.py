@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import numpy  # noqa: F401 - pyopencl would have imported it
 import pytest
 
-from setuptools_clkernels.runtime.identity import differences, identify, preference
+from setuptools_clkernels.runtime.identity import identify
+from setuptools_clkernels.runtime.matching import differences, preference
 
 
 def device(platform, platform_version="OpenCL 3.0", **facts):

@@ -4,6 +4,7 @@ import pytest
 from support import NO_LINKER, kernel
 
 from setuptools_clkernels.compiler.drivers import pocl_archive
+from setuptools_clkernels.runtime.pocl_header import UnknownFormat
 
 TWO = kernel(1, "a") + kernel(2, "b") + "__attribute__((reqd_work_group_size(2, 2, 1))) " + kernel(3, "fixed")
 
@@ -58,8 +59,8 @@ def test_an_archive_of_an_unknown_format_ships_unchanged_with_a_warning(project)
     code = f"""
         import os
         from setuptools_clkernels import cli
-        from setuptools_clkernels.compiler.drivers import pocl_archive
-        pocl_archive.KNOWN_FORMATS = ()
+        from setuptools_clkernels.runtime import pocl_header
+        pocl_header.FOLDER_NAME_AT.clear()
         os.chdir({str(project.root)!r})
         assert cli.main(["build"]) == 0
         print(None)
@@ -75,7 +76,7 @@ def test_a_cut_archive_is_not_edited(bundled):
     binary = bundled.binaries()[0].read_bytes()
     assert pocl_archive.parse(binary).to_bytes() == binary
     for length in (0, 10, 50, 100, len(binary) - 1):
-        with pytest.raises(pocl_archive.UnknownFormat):
+        with pytest.raises(UnknownFormat):
             pocl_archive.parse(binary[:length])
 
 

@@ -11,10 +11,11 @@ import pytest
 from support import NO_LINKER, ROOT, Project, run
 from validate_pyproject import api, errors
 
-from setuptools_clkernels import config, runtime
+from setuptools_clkernels import runtime
 from setuptools_clkernels.errors import ConfigError
-from setuptools_clkernels.pyproject import tomllib
-from setuptools_clkernels.schema import load_schema
+from setuptools_clkernels.settings import table as config
+from setuptools_clkernels.settings.pyproject import tomllib
+from setuptools_clkernels.settings.schema import load_schema
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -78,6 +79,7 @@ def test_the_runtimes_reference_is_whole():
 
 VALUES = [
     '"images"',
+    '["sm_86", "nvidia", "x86-64-v3"]',
     '["cl_a"]',
     '""',
     "[]",

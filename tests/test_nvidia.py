@@ -9,13 +9,14 @@ import drivers
 import pytest
 from support import DATA, kernel
 
-from setuptools_clkernels.compiler import worker
 from setuptools_clkernels.compiler.devices import Device
 from setuptools_clkernels.compiler.drivers import nvidia
-from setuptools_clkernels.compiler.job import Job, JobFailed
-from setuptools_clkernels.compiler.workspace import Workspace
-from setuptools_clkernels.config import Config
-from setuptools_clkernels.plan import Program
+from setuptools_clkernels.compiler.drivers import ptxas as assembler
+from setuptools_clkernels.compiler.process.job import Job, JobFailed
+from setuptools_clkernels.compiler.process.worker import EXPORT
+from setuptools_clkernels.compiler.process.workspace import Workspace
+from setuptools_clkernels.plan.programs import Program
+from setuptools_clkernels.settings.config import Config
 
 PTX = b""".version 7.8
 .target sm_90
@@ -28,25 +29,26 @@ class StandIn(nvidia.Nvidia):
     ptx, takes_cubins = PTX, True
 
     def call(self, job, function, program, **arguments):
-        export = job.folder / worker.EXPORT
-        if function is worker.export:
-            export.write_bytes(self.ptx)
-        elif export.read_bytes().startswith(b"\x7fELF") and not self.takes_cubins:
+        (job.folder / EXPORT).write_bytes(self.ptx)
+        return self.load(job, self.ptx, ())
+
+    def load(self, job, binary, options):
+        if binary.startswith(b"\x7fELF") and not self.takes_cubins:
             raise JobFailed("the worker crashed")
-        return [{"name": "k", "arguments": [None], "required_size": [0, 0, 0]}]
+        return [{"name": "k", "arguments": [None], "argument_types": [None], "required_size": [0, 0, 0]}]
 
 
-def compiled(options=(), cubin=True, **behaviour):
-    device = Device("H100", "NVIDIA CUDA", {"driver": "NVIDIA", "compute capability": "9.0"}, [])
+def compiled(options=(), cubin=True, capability="9.0", **behaviour):
+    device = Device("H100", "NVIDIA CUDA", {"driver": "NVIDIA", "compute capability": capability}, [])
     driver = StandIn(device, replace(Config(Path()), cubin=cubin))
     vars(driver).update(behaviour)
-    with Workspace() as workspace, Job(workspace, 60, {}) as job:
-        return driver.compile(job, Program("", "k", "", options, frozenset(), frozenset(), True, True))
+    with Workspace() as workspace, Job(workspace, 60) as job:
+        return driver.compile(job, Program("", "k", "", options))[0]
 
 
 @pytest.fixture
 def ptxas():
-    return nvidia.find_ptxas() or drivers.missing("ptxas")
+    return assembler.find() or drivers.missing("ptxas")
 
 
 def test_ptxas_makes_a_cubin_and_reports_registers(ptxas):
@@ -64,6 +66,7 @@ def test_ptxas_makes_a_cubin_and_reports_registers(ptxas):
         ({"options": ["-cl-nv-arch", "sm_80"]}, "-cl-nv-arch"),
         ({"options": ["-cl-opt-disable"]}, "-cl-opt-disable"),
         ({"ptx": PTX.replace(b"7.8", b"99.9")}, "too old"),
+        ({"capability": "9.9"}, "does not know sm_99"),
         ({"takes_cubins": False}, "the worker crashed"),
     ],
 )
@@ -73,14 +76,19 @@ def test_where_there_is_doubt_only_ptx_ships(ptxas, case, reason):
     assert reason in result.warnings[0]
 
 
+def test_a_v100_gets_a_cubin_from_the_ptx_of_driver_580(ptxas):
+    ptx = b"// as the driver writes it\n" + PTX.replace(b"7.8", b"9.0").replace(b"sm_90", b"sm_70")
+    assert list(compiled(capability="7.0", ptx=ptx).binaries) == ["cubin", "ptx"]
+
+
 def test_without_ptxas_only_ptx_ships(monkeypatch):
-    monkeypatch.setattr(nvidia, "find_ptxas", list)
+    monkeypatch.setattr(assembler, "find", list)
     assert "setuptools-clkernels[nvidia]" in compiled().warnings[0]
 
 
 def test_options_are_translated():
     options = ["-cl-nv-maxrregcount", "40", "-DA=1", "-cl-nv-opt-level=1"]
-    assert nvidia.ptxas_options(options) == ["--maxrregcount=40", "--opt-level=1"]
+    assert assembler.arguments_for(PTX, options) == ["--maxrregcount=40", "--opt-level=1"]
 
 
 @pytest.fixture

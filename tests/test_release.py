@@ -14,7 +14,7 @@ from test_frontends import OWN_COMMANDS
 def test_its_wheel_is_typed_and_has_its_schema(plugin_wheel):
     with zipfile.ZipFile(plugin_wheel) as wheel:
         names = {name.removeprefix("setuptools_clkernels/") for name in wheel.namelist()}
-    assert {"py.typed", "runtime/py.typed", "schema.json", "recording/sitecustomize.py"} <= names
+    assert {"py.typed", "runtime/py.typed", "schema.json", "runtime/LICENSE", "observe/sitecustomize.py"} <= names
 
 
 def test_the_copied_runtime_is_typed(bundled):

@@ -104,13 +104,14 @@ def test_build_finds_a_declared_program_by_any_spelling_of_its_options(matrix):
     code = f"""
         text = kernels.source("k", {{"N": 2}})
         same = ["-D X=1 -DY=2", ["-D", "X=1", "-D", "Y=2"], ["-DX=1", "-DY=2"], ["-D X=1  -D Y=2"], "-DX=1 -I /x -DY=2"]
-        others = ["-DY=2 -DX=1", "-DX=2 -DY=2"]
+        same.append("-DY=2 -DX=1")
+        others = ["-DX=1 -DY=2 -DY=3", "-DX=2 -DY=2"]
         show(
             [outcome(kernels.build(ctx, text, options)) for options in same + others],
             outcome(kernels.build(ctx, {kernel("N * F + X").encode()!r}, "-DX=1 -DY=2 -DN=1 -DF=10")),
         )
     """
-    assert matrix.python(code).value == ([(21, "binary")] * 5 + [(21, "source"), (22, "source")], (11, "binary"))
+    assert matrix.python(code).value == ([(21, "binary")] * 6 + [(21, "source"), (22, "source")], (11, "binary"))
 
 
 @pytest.mark.parametrize("variable", ["PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS"])

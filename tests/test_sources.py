@@ -10,10 +10,10 @@ import pyopencl as cl
 import pytest
 from support import DATA, Project, kernel
 
-from setuptools_clkernels.pyproject import tomllib
 from setuptools_clkernels.runtime import SourceError
 from setuptools_clkernels.runtime.text.flatten import flatten
 from setuptools_clkernels.runtime.text.tree import DiskTree
+from setuptools_clkernels.settings.pyproject import tomllib
 
 CASES = tomllib.loads((DATA / "inputs/cases.toml").read_text())
 pytestmark = pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")

@@ -5,17 +5,20 @@ import re
 import pytest
 from support import HEAD, KERNEL, kernel
 
-from setuptools_clkernels import config
+from setuptools_clkernels import api
 from setuptools_clkernels.errors import Error
-from setuptools_clkernels.launch import Launch
-from setuptools_clkernels.plan import make_plan
+from setuptools_clkernels.plan.kernel_names import check_kernel_names
+from setuptools_clkernels.plan.programs import make_plan
+from setuptools_clkernels.settings.launch import Launch
 
 FILES = 'files = ["pkg/*.cl"]\n'
 PROGRAM = FILES + "[tool.clkernels.programs.k]\n"
 
 
 def plan(project):
-    return make_plan(config.load(project.root))
+    made = make_plan(api.Project.read(project.root).config)
+    check_kernel_names(made, [])
+    return made
 
 
 def labels(project):
@@ -48,6 +51,9 @@ def labels(project):
         (FILES + "local-sizes = [[1, 2, 3, 4]]", "one to three"),
         (FILES + "local-sizes = [true]", "expected sizes"),
         (FILES + 'jit = "false"', "tool.clkernels.jit: expected true or false"),
+        (FILES + 'targets = ["nvida"]', 'tool.clkernels.targets: unknown target "nvida" (did you mean "nvidia"?)'),
+        (FILES + 'targets = ["sm_90a"]', 'unknown target "sm_90a"'),
+        (FILES + "autoload = 1", "tool.clkernels.autoload: expected true or false"),
         (FILES + "timeout = 0", "tool.clkernels.timeout"),
         (FILES + 'package = "../up"', "tool.clkernels.package"),
         (FILES + 'requires = ["fp64"]', 'did you mean "cl_khr_fp64"?'),

@@ -8,11 +8,12 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from setuptools_clkernels.compiler.workspace import Workspace
+
 from setuptools_clkernels import bundle, config
 from setuptools_clkernels.compiler import devices, pool
 from setuptools_clkernels.compiler.cache import Cache
 from setuptools_clkernels.compiler.drivers import driver_for
-from setuptools_clkernels.compiler.workspace import Workspace
 from setuptools_clkernels.plan import make_plan
 
 table = config.load(Path(sys.argv[1]))

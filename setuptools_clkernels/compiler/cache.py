@@ -16,9 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__
-from ..config import count_from_environment
-from ..report import warn
-from ..runtime.manifest import checksum
+from ..runtime.checksums import checksum
+from ..settings import environment
 
 DEFAULT_MEGABYTES = 2048
 _OURS = re.compile(r"[0-9a-f]{64}\.entry(\.[0-9a-f]{32})?")  # the second form is still being written
@@ -33,8 +32,8 @@ class Cache:
             import platformdirs
 
             self.folder = platformdirs.user_cache_path("setuptools-clkernels", appauthor=False)
-        self.limit = (count_from_environment("CLKERNELS_CACHE_SIZE") or DEFAULT_MEGABYTES) << 20
-        self._warned = False
+        self.limit = (environment.count("CLKERNELS_CACHE_SIZE") or DEFAULT_MEGABYTES) << 20
+        self.warning: str | None = None
 
     def _path(self, key: object) -> Path:
         return self.folder / f"{checksum(json.dumps([__version__, key]).encode())}.entry"
@@ -64,9 +63,7 @@ class Cache:
         except OSError as error:
             with suppress(OSError):
                 partial.unlink()
-            if not self._warned:
-                self._warned = True
-                warn(f"cannot write the cache {self.folder} ({error.strerror}). CLKERNELS_CACHE_DIR moves it.")
+            self.warning = f"cannot write the cache {self.folder} ({error.strerror}). CLKERNELS_CACHE_DIR moves it."
 
     def trim(self) -> None:
         """Remove the entries that were used longest ago, down to the limit, and those that a kill cut short."""
@@ -77,8 +74,11 @@ class Cache:
                     entries.append((path.stat(), path))
         total = 0
         for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime, reverse=True):
-            is_entry = path.suffix == ".entry"
-            total += status.st_size * is_entry
-            if total > self.limit if is_entry else time.time() - status.st_mtime > _ABANDONED_SECONDS:
+            if path.suffix == ".entry":
+                total += status.st_size
+                is_unwanted = total > self.limit
+            else:
+                is_unwanted = time.time() - status.st_mtime > _ABANDONED_SECONDS
+            if is_unwanted:
                 with suppress(OSError):
                     path.unlink()

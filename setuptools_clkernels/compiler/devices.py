@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import fnmatch
-import functools
-import glob
-import json
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
 
 from ..errors import BuildError
-from ..report import warn
+from ..runtime.identity import Device as LoadersDevice
 from ..runtime.identity import Identity
-from ..runtime.manifest import checksum
-from . import worker
-from .job import Job, JobFailed, clean_environment
-from .workspace import Workspace
+from ..runtime.manifest import Target
+from .drivers import opencl_worker
+from .process.job import Call, Job, JobFailed, Variables
+from .process.workspace import Workspace
 
 TYPES = ("cpu", "gpu", "accelerator", "custom")
 PROBE_SECONDS = 60
@@ -27,17 +23,31 @@ PROBE_SECONDS = 60
 
 @dataclass(frozen=True)
 class Device:
+    """What is here to compile on, or to try a binary on."""
+
     name: str
     platform: str
     identity: Identity
     abilities: list[str]
     types: list[str] = field(default_factory=list)
     cores: int = 0
-    variables: Mapping[str, str] = field(default_factory=dict)  # what a worker needs set, to see this device
+    platform_version: str = ""
+    embedded_library: str | None = None  # the path of the driver, if it is PyPI's PoCL
+    variables: Variables = field(default_factory=dict)  # what a worker needs set, to see this device
 
-    @functools.cached_property
+    @property
     def id(self) -> str:
-        return checksum(json.dumps(self.identity, sort_keys=True).encode())[:12]
+        return self.as_target().id
+
+    def as_target(self) -> Target:
+        return Target(self.name, self.platform, self.identity, self.abilities)
+
+    def as_the_loader_sees_it(self) -> LoadersDevice:
+        return LoadersDevice(self.name, self.identity, self.abilities)
+
+    def opening(self) -> Call:
+        """What gives a worker a context on it."""
+        return Call(opencl_worker.open_context, identity=self.identity)
 
     def is_selected(self, patterns: Iterable[str]) -> bool:
         for pattern in map(str.lower, patterns):
@@ -53,6 +63,13 @@ def _is_named(name: str, pattern: str) -> bool:
     return pattern in name or fnmatch.fnmatchcase(name, pattern)
 
 
+@dataclass(frozen=True)
+class Survey:
+    devices: list[Device] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    trouble: str | None = None  # why no device at all could be listed
+
+
 def distinct(devices: Iterable[Device]) -> list[Device]:
     """One of each identity."""
     first: dict[str, Device] = {}
@@ -61,10 +78,10 @@ def distinct(devices: Iterable[Device]) -> list[Device]:
     return list(first.values())
 
 
-def probe(workspace: Workspace, seconds: float = PROBE_SECONDS) -> list[Device]:
+def probe(workspace: Workspace, seconds: float = PROBE_SECONDS) -> Survey:
     """Every device. A driver that takes down the process that lists them costs only its own."""
     try:
-        return _list(workspace, seconds, {})
+        return Survey(listed(workspace, seconds, {}))
     except JobFailed as failure:
         together = failure
     found, failures = [], []
@@ -73,21 +90,22 @@ def probe(workspace: Workspace, seconds: float = PROBE_SECONDS) -> list[Device]:
         if library:
             (vendors / "only.icd").write_bytes(os.fsencode(library))
         try:
-            found += _list(workspace, seconds, {"OCL_ICD_VENDORS": str(vendors), "OCL_ICD_FILENAMES": ""})
+            found += listed(workspace, seconds, {"OCL_ICD_VENDORS": str(vendors), "OCL_ICD_FILENAMES": None})
         except JobFailed as failure:
             if not library:  # it fails with no driver but pyopencl's own, so it will with any other
                 break
             failures.append(f"left out the driver {library}: {failure}")
     if workspace.launcher and not found:
         raise BuildError(f"no worker runs under the launcher `{' '.join(workspace.launcher)}`: {together}")
-    for message in failures or [f"listing all OpenCL devices at once failed: {together}"]:
-        warn(message)
-    return distinct(found)
+    if not found and not failures:
+        return Survey(trouble=f"pyopencl does not work here, so no device can be used: {together}")
+    return Survey(distinct(found), failures or [f"listing all OpenCL devices at once failed: {together}"])
 
 
-def _list(workspace: Workspace, seconds: float, variables: Mapping[str, str]) -> list[Device]:
-    with Job(workspace, seconds, variables) as job:
-        return [Device(**found, variables=variables) for found in job.call(worker.list_devices)]
+def listed(workspace: Workspace, seconds: float, variables: Variables) -> list[Device]:
+    with Job(workspace, seconds) as job:
+        found = job.call(Call(opencl_worker.open_devices), Call(opencl_worker.list_devices), variables=variables)
+    return [Device(**facts, variables=variables) for facts in found]
 
 
 def _driver_libraries() -> list[str]:
@@ -100,21 +118,3 @@ def _driver_libraries() -> list[str]:
         for icd in filter(Path.is_file, [place] if place.suffix == ".icd" else sorted(place.glob("*.icd"))):
             libraries.append(os.fsdecode(icd.read_bytes()).strip().replace("\0", ""))
     return list(dict.fromkeys(filter(None, libraries)))
-
-
-def machine_state(launcher: Sequence[str]) -> str | None:
-    """A checksum of all that decides what a probe finds; None where that can't be told from outside."""
-    boot, pyopencl = Path("/proc/sys/kernel/random/boot_id"), find_spec("pyopencl")
-    if launcher or not boot.exists() or not pyopencl or not pyopencl.origin:
-        return None
-    libraries = _driver_libraries()
-    folders = [os.path.dirname(pyopencl.origin) + "/.libs", *os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)]
-    paths = ["/etc/ld.so.cache", "/var/lib/dpkg/status", pyopencl.origin, *libraries, *folders]
-    paths += [path for pattern in ("/dev/nvidia*", "/dev/dri/*", "/dev/kfd") for path in sorted(glob.glob(pattern))]
-    changed = [(path, os.stat(path).st_ctime_ns) for path in paths if os.path.exists(path)]
-    state = [boot.read_text(), sorted(clean_environment().items()), sys.path, libraries, changed, usable_cores()]
-    return checksum(json.dumps(state).encode())
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

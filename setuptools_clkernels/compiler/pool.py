@@ -1,147 +1,145 @@
-"""Gets each program compiled for each device: from the cache, or in parallel jobs."""
+"""Gets each program compiled for each target: from the cache, or in parallel jobs."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
-from ..config import count_from_environment
 from ..errors import BuildError
-from ..plan import Program
-from ..report import Progress
-from . import worker
+from ..plan.programs import Program
+from ..runtime.checksums import checksum
+from ..runtime.manifest import Target
 from .cache import Cache
-from .devices import Device, usable_cores
 from .diagnostics import tidy
-from .drivers import Compiled, Driver
-from .job import DoesNotCompile, Job, JobFailed
-from .workspace import Workspace
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Result:
-    """What there is of one program for one device."""
-
-    program: Program
-    device: Device
-    recipe: str
-    how: str  # "compiled", "cached" or "prebuilt"; or why there is nothing
-    compiled: Compiled | None = None
-    seconds: float = 0
-
-    @property
-    def place(self) -> tuple[str, str]:
-        return self.program.key, self.device.id
-
-    @property
-    def binaries(self) -> dict[str, bytes]:
-        return self.compiled.binaries if self.compiled else {}
+from .drivers.base import Compiler
+from .parallel import in_parallel
+from .process.job import Job, JobFailed, TimedOut
+from .process.worker import DoesNotCompile, Kernel
+from .process.workspace import Workspace
+from .progress import Progress
+from .recipe import recipe
+from .results import Compiled, Provenance, Result
 
 
 @dataclass(frozen=True)
 class Task:
+    """One compilation. It gives a result for each of its compiler's targets."""
+
     program: Program
-    driver: Driver
+    compiler: Compiler
 
     def __str__(self) -> str:
-        return f"{self.program.label} on {self.driver.device.name}"
+        return f"{self.program.label} on {self.compiler.name}"
 
-    def result(self, how: str, compiled: Compiled | None = None, seconds: float = 0) -> Result:
-        return Result(self.program, self.driver.device, self.driver.recipe(self.program), how, compiled, seconds)
+    def job(self, workspace: Workspace) -> Job:
+        return Job(workspace, self.compiler.config.timeout)
+
+    def recipe(self, target: Target) -> str:
+        return recipe(self.program, target, self.compiler.config)
 
     def cache_key(self) -> object:
-        driver, program = self.driver, self.program
-        return [program.key, driver.device.id, driver.recipe(program), driver.circumstances(program)]
+        program, compiler = self.program, self.compiler
+        targets = [(target.id, self.recipe(target)) for target in compiler.targets]
+        return [program.key, checksum(ascii(program.text).encode()), targets, compiler.circumstances(program)]
 
-    def rejection(self, error: DoesNotCompile) -> str:
-        log = tidy(str(error), self.program.text)
-        return f"{self.program.label} does not compile on {self.driver.device.name}\n{log}"
+    def results(self, provenance: Provenance, made: Sequence[Compiled], seconds: float = 0) -> list[Result]:
+        return [
+            Result(self.program, target, self.recipe(target), provenance, compiled, seconds=seconds / len(made))
+            for target, compiled in zip(self.compiler.targets, made, strict=True)
+        ]
+
+    def failures(self, why: str, seconds: float) -> list[Result]:
+        targets = self.compiler.targets
+        return [
+            Result(self.program, target, self.recipe(target), Provenance.COMPILED, None, why, seconds / len(targets))
+            for target in targets
+        ]
+
+    def failure(self, error: DoesNotCompile | JobFailed) -> str:
+        if isinstance(error, JobFailed):
+            return f"{self.program.label} on {self.compiler.family}: {error}"
+        return f"{self.program.label} does not compile on {self.compiler.family}\n{tidy(str(error), self.program.text)}"
 
 
-def cached(cache: Cache, task: Task) -> Result | None:
-    if (entry := cache.get(task.cache_key())) is None:
-        return None
-    (tiers, kernels, warnings), blobs = entry
-    return task.result("cached", Compiled(dict(zip(tiers, blobs, strict=True)), kernels, warnings))
+def tasks(programs: Collection[Program], compilers: Iterable[Compiler]) -> list[Task]:
+    """The longest texts come first. They tend to take longest, and one that started last would leave cores idle."""
+    found = [
+        Task(program, compiler)
+        for compiler in compilers
+        for program in programs
+        if program.suits(compiler.targets[0].abilities)
+    ]
+    return sorted(found, key=lambda task: -len(task.program.text))
 
 
-def compile_all(workspace: Workspace, cache: Cache, tasks: Sequence[Task]) -> list[Result]:
+def compile_all(workspace: Workspace, cache: Cache, wanted: Sequence[Task], progress: Progress) -> list[Result]:
     """Raises BuildError, and stops the rest, as soon as a declared program does not compile."""
 
-    def compile_one(task: Task, job: Job) -> Result:
+    def compile_one(task: Task) -> list[Result]:
+        if task.compiler.fault:
+            return []
         started = time.monotonic()
         try:
-            compiled = task.driver.compile(job, task.program)
-        except DoesNotCompile as error:
-            if task.program.declared:
-                raise BuildError(task.rejection(error)) from None
-            return task.result(task.rejection(error))
-        except JobFailed as failure:
-            return task.result(f"{task}: {failure}", seconds=time.monotonic() - started)
-        if compiled.repeatable:
-            facts = [list(compiled.binaries), compiled.kernels, compiled.warnings]
-            cache.put(task.cache_key(), facts, list(compiled.binaries.values()))
-        return task.result("compiled", compiled, time.monotonic() - started)
+            with task.job(workspace) as job:
+                made = task.compiler.compile(job, task.program)
+        except (DoesNotCompile, JobFailed) as error:
+            if not isinstance(error, TimedOut) and task.compiler.is_broken(workspace):
+                return []
+            if isinstance(error, DoesNotCompile) and task.program.declared:
+                raise BuildError(task.failure(error)) from None
+            return task.failures(task.failure(error), time.monotonic() - started)
+        if all(compiled.repeatable for compiled in made):
+            _store(cache, task, made)
+        return task.results(Provenance.COMPILED, made, time.monotonic() - started)
 
-    if not tasks:
-        return []
-    for driver in dict.fromkeys(task.driver for task in tasks):
-        driver.prepare(workspace, [task.program for task in tasks if task.driver is driver])
+    results, missing = [], []
+    for task in wanted:
+        if cached := _cached(cache, task):
+            results += task.results(Provenance.CACHED, cached)
+        else:
+            missing.append(task)
+    if not missing:
+        return results
+    for compiler in dict.fromkeys(task.compiler for task in missing):
+        compiler.prepare(workspace, [task.program for task in missing if task.compiler is compiler])
     try:
-        return _in_parallel(workspace, "compiling", tasks, compile_one)
+        groups = in_parallel(workspace, compile_one, missing, progress, "compiling")
     finally:
         cache.trim()
+    return results + [result for group in groups for result in group]
+
+
+def _store(cache: Cache, task: Task, made: Sequence[Compiled]) -> None:
+    facts = [[list(compiled.binaries), compiled.kernels, compiled.warnings] for compiled in made]
+    cache.put(task.cache_key(), facts, [binary for compiled in made for binary in compiled.binaries.values()])
+
+
+def _cached(cache: Cache, task: Task) -> list[Compiled]:
+    facts, blobs = cache.get(task.cache_key()) or ([], [])
+    binaries = iter(blobs)
+    return [Compiled({tier: next(binaries) for tier in tiers}, kernels, warnings) for tiers, kernels, warnings in facts]
 
 
 @dataclass(frozen=True)
 class Verdict:
     task: Task
-    kernels: list[worker.Kernel] | None  # None if it did not compile
+    kernels: list[Kernel] | None  # None if it did not compile
     remark: str
 
 
-def check_all(workspace: Workspace, tasks: Sequence[Task]) -> list[Verdict]:
-    def check_one(task: Task, job: Job) -> Verdict:
+def check_all(workspace: Workspace, wanted: Sequence[Task], progress: Progress) -> list[Verdict]:
+    """A verdict for each task, except for those of a broken driver."""
+
+    def check_one(task: Task) -> Verdict | None:
         try:
-            reply = task.driver.call(job, worker.check, task.program)
-        except DoesNotCompile as error:
-            return Verdict(task, None, task.rejection(error))
-        except JobFailed as failure:
-            return Verdict(task, None, f"{task} could not be checked: {failure}")
-        remark = f"{task}\n{tidy(reply['log'], task.program.text)}" if "warning" in reply["log"] else ""
-        return Verdict(task, reply["kernels"], remark)
+            with task.job(workspace) as job:
+                kernels, log = task.compiler.check(job, task.program)
+        except (DoesNotCompile, JobFailed) as error:
+            if not isinstance(error, TimedOut) and task.compiler.is_broken(workspace):
+                return None
+            return Verdict(task, None, task.failure(error))
+        remark = f"{task.program.label} on {task.compiler.family}\n{tidy(log, task.program.text)}"
+        return Verdict(task, kernels, remark if "warning" in log else "")
 
-    return _in_parallel(workspace, "checking", tasks, check_one)
-
-
-def job_count() -> int:
-    return count_from_environment("CLKERNELS_JOBS") or usable_cores()
-
-
-def _in_parallel(workspace: Workspace, verb: str, tasks: Sequence[Task], work: Callable[[Task, Job], T]) -> list[T]:
-    from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-
-    def run(task: Task) -> T:
-        driver = task.driver
-        with progress.step(str(task)), Job(workspace, driver.config.timeout, driver.device.variables) as job:
-            return work(task, job)
-
-    with Progress(verb, len(tasks)) as progress, ThreadPoolExecutor(job_count()) as threads:
-        try:
-            # Long texts tend to take longest, and one that started last would leave the other jobs idle.
-            futures = [threads.submit(run, task) for task in sorted(tasks, key=lambda task: -len(task.program.text))]
-            pending = set(futures)
-            while pending:
-                done, pending = wait(pending, Progress.QUIET_SECONDS, FIRST_EXCEPTION)
-                for future in done:
-                    future.result()
-                progress.remind()
-        except BaseException:
-            threads.shutdown(wait=False, cancel_futures=True)
-            workspace.cancel()
-            raise
-    return [future.result() for future in futures]
+    return list(filter(None, in_parallel(workspace, check_one, wanted, progress, "checking")))

@@ -8,41 +8,24 @@ from __future__ import annotations
 
 import _thread
 import os
+import sys
 
 from .errors import BundleError, Error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
-    from typing import Literal
+    from collections.abc import Callable, Mapping
 
     import pyopencl as cl
 
+    from .bundle import Bundle
+    from .internals import Options
     from .loader import Loader
-    from .manifest import Bundle
+    from .origin import Origin
 
     Defines = Mapping[str, str | int | float] | None
-    Options = str | Sequence[str] | None
 
 FOLDER = "_clkernels"
-ORIGIN = "_clkernels_origin"  # the attribute of a Program that holds its Origin
-
-
-class Origin:
-    """Where a program came from. `tier` is "native", "cubin" or "ptx" for a binary, and None for source."""
-
-    __slots__ = ("kind", "reason", "tier")
-
-    def __init__(self, reason: str, tier: str | None = None) -> None:
-        self.kind: Literal["binary", "source"] = "binary" if tier else "source"
-        self.reason = reason
-        self.tier = tier
-
-    def __str__(self) -> str:
-        return f"{self.kind}: {self.reason}"
-
-    def __repr__(self) -> str:
-        return f"Origin(kind={self.kind!r}, tier={self.tier!r}, reason={self.reason!r})"
 
 
 class Interception:
@@ -76,10 +59,16 @@ class Kernels:
     def __repr__(self) -> str:
         return f"<Kernels of {self._folder}>"
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A package's `kernels` is pickled by name, as another machine may have the package elsewhere."""
+        if getattr(sys.modules.get(__package__), "kernels", None) is self:
+            return _packages_own, ()
+        return _reopened, (self._folder, self._archive)
+
     @property
     def context(self) -> cl.Context:
         """The default context: made once, on the device that PYOPENCL_CTX names or else the first."""
-        from .loader import default_context
+        from .context import default_context
 
         with self._lock:
             if self._context is None:
@@ -95,7 +84,7 @@ class Kernels:
     @property
     def names(self) -> list[str]:
         """The names of the declared programs."""
-        return self._bundle.names()
+        return sorted(self._bundle.manifest.programs)
 
     def program(self, name: str, ctx: cl.Context | None = None, defines: Defines = None) -> cl.Program:
         """A new, built program: the variant of `name` that `defines` selects."""
@@ -112,11 +101,19 @@ class Kernels:
 
     def origin(self, program: cl.Program) -> Origin:
         """Whether a binary or source is behind `program`, and why."""
+        from .origin import ORIGIN, Origin
+
         return vars(program).get(ORIGIN) or Origin("this program did not come from a bundle")
 
     def intercept(self) -> Interception:
         """Make pyopencl's `Program.build` look here first. Without pyopencl, do nothing."""
-        loader = self._loader
+        try:
+            loader = self._loader
+        except BundleError as error:
+            import warnings
+
+            warnings.warn(f"{error} Until then, OpenCL programs build from source.", stacklevel=2)
+            return Interception(None)
         try:
             from .intercept import start
         except ImportError:
@@ -130,11 +127,21 @@ class Kernels:
     @property
     def _loader(self) -> Loader:
         if self._opened is None:
+            from .bundle import Bundle
             from .loader import Loader
-            from .manifest import Bundle
 
             self._opened = Loader(Bundle.open(self._folder, self._archive))
         return self._opened
+
+
+def _packages_own() -> object:
+    return sys.modules[__package__].kernels
+
+
+def _reopened(folder: str, archive: str | None) -> Kernels:
+    kernels = Kernels(folder)
+    kernels._archive = archive
+    return kernels
 
 
 def locate(package: str) -> tuple[str, object]:
@@ -153,7 +160,7 @@ def locate(package: str) -> tuple[str, object]:
 
 def load(where: str | os.PathLike[str]) -> Kernels:
     """Open the bundle of an installed package, by name, or a bundle's folder, by path."""
-    is_name = isinstance(where, str) and os.sep not in where
+    is_name = isinstance(where, str) and "/" not in where and os.sep not in where
     kernels = Kernels(*locate(os.fspath(where))) if is_name else Kernels(os.fspath(where))
     kernels._loader  # noqa: B018 - read the manifest now, so that a wrong place is an error here
     return kernels

@@ -2,72 +2,70 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ...runtime.manifest import checksum
-from .. import worker
-from ..job import Job, JobFailed
-from ..worker import EXPORT, SOURCE, Kernel
+from ...plan.programs import Program
+from ...runtime.checksums import checksum
+from ...runtime.manifest import NATIVE
+from ...settings.config import Config
+from ..devices import Device
+from ..process.job import Call, Job, JobFailed
+from ..process.worker import EXPORT, Kernel
+from ..results import Compiled
+from . import opencl_worker
+from .base import Compiler, write_source
 
-if TYPE_CHECKING:
-    from ...config import Config
-    from ...plan import Program
-    from ..devices import Device
-    from ..workspace import Workspace
-
-RECIPE_FORMAT = 1  # raise it when the same recipe would give another binary
-
-
-@dataclass(frozen=True)
-class Compiled:
-    """One program for one device."""
-
-    binaries: dict[str, bytes]  # by tier; none if the program has no kernels
-    kernels: list[Kernel]
-    warnings: list[str] = field(default_factory=list)
-    repeatable: bool = True  # false if another try might do better, so that it must not be cached
+# Code that launches a kernel depends on these, so a binary that changes one does not ship.
+_ESSENTIAL = ("name", "arguments", "argument_types", "required_size")
 
 
-class Driver:
+class OnDevice(Compiler):
+    """Compiles on a device, for the machines that are like it."""
+
     def __init__(self, device: Device, config: Config) -> None:
-        self.device, self.config = device, config
+        super().__init__(config)
+        self.device, self.name, self.family = device, device.name, device.name
+        self.targets, self.variables, self.opening = [device.as_target()], device.variables, device.opening()
 
-    def recipe(self, program: Program) -> str:
-        """A checksum of what shapes the binary, besides the program's key and the device's identity."""
-        return checksum(json.dumps([RECIPE_FORMAT, self.ingredients(program)]).encode())[:12]
+    def check(self, job: Job, program: Program) -> tuple[list[Kernel], str]:
+        kernels, log = self.call(job, opencl_worker.check, program)
+        return kernels, log
 
-    def ingredients(self, program: Program) -> object:
-        return None
-
-    def circumstances(self, program: Program) -> object:
-        """What else on this machine shapes the binary. The cache minds it; a merge of bundles doesn't."""
-        return None
-
-    def prepare(self, workspace: Workspace, programs: Sequence[Program]) -> None:
-        """Do what is needed once, before these programs are compiled."""
-
-    def compile(self, job: Job, program: Program) -> Compiled:
-        kernels = self.call(job, worker.export, program)
-        return Compiled({"native": self.tried(job, program, kernels, exported(job))} if kernels else {}, kernels)
+    def compile(self, job: Job, program: Program) -> list[Compiled]:
+        kernels = self.call(job, opencl_worker.export, program)
+        if not kernels:
+            return [Compiled({}, [])]
+        binary = exported(job)
+        return [Compiled({NATIVE: binary}, kernels, self.trial(job, program, kernels, binary))]
 
     def call(self, job: Job, function: Callable[..., Any], program: Program, **arguments: Any) -> Any:
-        (job.folder / SOURCE).write_text(program.text, encoding="utf-8", newline="\n")
-        return job.call(function, identity=self.device.identity, options=program.options, **arguments)
+        write_source(job, program)
+        return job.call(self.opening, Call(function, options=program.options, **arguments), variables=self.variables)
 
-    def tried(self, job: Job, program: Program, kernels: list[Kernel], binary: bytes) -> bytes:
-        """`binary`, if a process with an empty cache gets the same kernels from it as from source."""
-        (job.folder / EXPORT).write_bytes(binary)
+    def trial(self, job: Job, program: Program, kernels: list[Kernel], binary: bytes) -> list[str]:
+        """Compare its kernels with those from source. Give a warning for each small difference, or raise JobFailed."""
         try:
-            loaded = self.call(job, worker.trial, program, cache=f"trial-{checksum(binary)[:8]}")
+            loaded = self.load(job, binary, program.options)
         except JobFailed as failure:
             raise JobFailed(f"the driver can't reload its own binary: {failure}") from None
-        for aspect in ("name", "arguments", "required_size"):
-            if [kernel[aspect] for kernel in loaded] != [kernel[aspect] for kernel in kernels]:
-                raise JobFailed(f"loaded from the driver's binary, the kernels lose their {aspect.replace('_', ' ')}")
-        return binary
+        warnings = []
+        for aspect in dict.fromkeys([*_ESSENTIAL, *(loaded[0] if loaded else ())]):
+            ours, theirs = ([kernel[aspect] for kernel in group] for group in (loaded, kernels))
+            words = aspect.replace("_", " ")
+            if ours != theirs and aspect in _ESSENTIAL:
+                raise JobFailed(f"loaded from the driver's binary, the kernels lose their {words}")
+            if ours != theirs:
+                warnings.append(
+                    f"a query of the kernels' {words} gives {ours} from the binary, and {theirs} from source"
+                )
+        return warnings
+
+    def load(self, job: Job, binary: bytes, options: Sequence[str]) -> list[Kernel]:
+        """The kernels that a process with an empty cache gets from a binary."""
+        (job.folder / EXPORT).write_bytes(binary)
+        work, cache = Call(opencl_worker.trial, options=options), f"trial-{checksum(binary)[:8]}"
+        return list(job.call(self.device.opening(), work, cache=cache, variables=self.device.variables))
 
 
 def exported(job: Job) -> bytes:

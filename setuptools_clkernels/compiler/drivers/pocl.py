@@ -2,93 +2,145 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+import shutil
+from collections.abc import Sequence
+from typing import Any
 
-from .. import worker
-from ..job import Job, JobFailed
-from ..worker import Kernel
-from . import pocl_archive
-from .general import Compiled, Driver, exported
-from .pocl_worker import GENERIC, Shape, Size, choose, specialise
+from ...plan.programs import Program
+from ...runtime.cpu import CLASS_FEATURES
+from ...runtime.identity import Identity
+from ...runtime.manifest import NATIVE
+from ...runtime.matching import version
+from ...runtime.pocl_header import UnknownFormat
+from ...settings.config import Config
+from ..devices import Device
+from ..process.job import Job, JobFailed, TimedOut
+from ..process.worker import Kernel
+from ..process.workspace import Workspace
+from ..results import Compiled
+from . import opencl_worker, pocl_archive
+from .general import OnDevice, exported
+from .pocl_archive import Archive
+from .pocl_shapes import Shape, ShapeFinder
+from .pocl_worker import GENERIC, specialise
 
-if TYPE_CHECKING:
-    from ...plan import Program
-    from ..workspace import Workspace
 
-CORE_COUNTS = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
-_SMALL_GRID = 65535  # a grid is small if every dimension is under this
+class PoCL(OnDevice):
+    remedy = "It may not know this CPU. Use a newer PoCL, such as your system's or conda-forge's."
 
-
-class PoCL(Driver):
-    _chosen: dict[Size, set[Size]]  # the local sizes that PoCL picks for a global size
-    _unresolved: JobFailed | None = None
-
-    def ingredients(self, program: Program) -> object:
-        return [sorted(program.launches), program.jit]
+    def __init__(self, device: Device, config: Config) -> None:
+        super().__init__(device, config)
+        self.targets = [device.as_target()._replace(identity=_identity_of_binaries(device))]
+        self.finder = ShapeFinder(device, config.timeout)
 
     def circumstances(self, program: Program) -> object:
-        return self._core_counts() if any(launch.global_size for launch in program.launches) else None
-
-    def _core_counts(self) -> list[int]:
-        return sorted({*CORE_COUNTS, self.device.cores})
+        has_picked_sizes = any(launch.global_size for launch in program.launches)
+        return [self.finder.core_counts if has_picked_sizes else None, sorted(program.listed_launches)]
 
     def prepare(self, workspace: Workspace, programs: Sequence[Program]) -> None:
-        """Learn what `local_size=None` means. It depends on the core count, which is fixed for a process."""
-        self._chosen = {one.global_size: set() for program in programs for one in program.launches if one.global_size}
-        with Job(workspace, self.config.timeout, self.device.variables) as job:
-            for cores in self._core_counts() if self._chosen else ():
-                variables = dict.fromkeys(("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"), str(cores))
-                try:
-                    found = job.call(
-                        choose, variables=variables, identity=self.device.identity, sizes=list(self._chosen)
-                    )
-                except JobFailed as failure:
-                    self._unresolved = failure
-                    return
-                for chosen, size in zip(self._chosen.values(), found, strict=True):
-                    chosen.add(tuple(size))
+        self.finder.learn(workspace, programs)
 
-    def _shapes(self, program: Program, small: bool) -> Iterator[Shape]:
-        for kernel, local_size, global_size, offset in sorted(program.launches):
-            if local_size:
-                yield kernel, local_size, offset
-            elif self._unresolved:
-                raise JobFailed(f"can't learn which local sizes the driver picks: {self._unresolved}")
-            elif (max(global_size) < _SMALL_GRID) == small:
-                yield from ((kernel, size, offset) for size in sorted(self._chosen[global_size]))
+    def keeps_ir(self, program: Program) -> bool:
+        return program.jit
 
-    def compile(self, job: Job, program: Program) -> Compiled:
+    def compile(self, job: Job, program: Program) -> list[Compiled]:
+        shapes, jit = self.finder.shapes(program), self.keeps_ir(program)
+        setbacks: list[str] = []
         # A process makes only one of a shape's small and large forms. Exports add up in their shared cache.
-        export = functools.partial(self.call, job, specialise, program, stubs=program.jit)
-        passes = [export(shapes=list(self._shapes(program, True)), small=True)]
+        passes = [self._export(job, program, shapes.wanted, True, setbacks)]
         kernels: list[Kernel] = passes[0]["kernels"]
         if not kernels:
-            return Compiled({}, [])
-        large = list(self._shapes(program, False))
-        if large or any(all(kernel["required_size"]) for kernel in kernels):
-            passes.append(export(shapes=large, small=False))
+            return [Compiled({}, [])]
+        if not all(shape.small for shape in shapes.wanted) or any(all(one["required_size"]) for one in kernels):
+            passes.append(self._export(job, program, shapes.wanted, False, setbacks))
         for kernel in kernels:
             kernel["launches"] = [shape for done in passes for shape in done["made"][kernel["name"]]]
-        warnings = [f"no machine code for {refused}" for refused in passes[0]["refused"] if program.declared]
+        warnings = shapes.warnings + [f"no machine code for {one}" for one in passes[0]["refused"] if program.declared]
         try:
-            binary, jit = _trimmed(job, kernels, program.jit), program.jit
-        except pocl_archive.UnknownFormat as unknown:
-            self.call(job, worker.export, program)  # without the links
-            binary, jit = exported(job), True
+            binary = _trimmed(job, pocl_archive.parse(exported(job)), kernels, jit, setbacks)
+        except UnknownFormat as unknown:
+            binary, jit = self.unedited(job, program, unknown), True
             if not program.jit:
                 warnings.append(f"jit = false has no effect, as this PoCL's binary is unknown to us ({unknown})")
+        warnings += [*dict.fromkeys(setbacks), *self.trial(job, program, kernels, binary)]
         kernels = [{**kernel, "jit": jit} for kernel in kernels]
-        return Compiled({"native": self.tried(job, program, kernels, binary)}, kernels, warnings)
+        return [Compiled({NATIVE: binary}, kernels, warnings, shapes.repeatable and not setbacks)]
+
+    def unedited(self, job: Job, program: Program, unknown: UnknownFormat) -> bytes:
+        self.call(job, opencl_worker.export, program)  # now without the stand-ins
+        return exported(job)
+
+    def _export(self, job: Job, program: Program, shapes: Sequence[Shape], small: bool, setbacks: list[str]) -> Any:
+        """Export the shapes of one kind of grid, less any that the driver fails on."""
+
+        def export(some: Sequence[Shape]) -> Any:
+            wanted = [(shape.kernel, shape.local_size, shape.offset) for shape in some]
+            return self.call(job, specialise, program, wanted=wanted, small=small, generic=not self.keeps_ir(program))
+
+        def usable(some: Sequence[Shape]) -> list[Shape]:
+            try:
+                export(some)
+            except TimedOut:
+                raise
+            except JobFailed as failure:
+                if len(some) > 1:
+                    return usable(some[: len(some) // 2]) + usable(some[len(some) // 2 :])
+                setbacks.append(f"no machine code for local size {list(some[0].local_size)}: {failure}")
+                return []
+            return list(some)
+
+        shapes = [shape for shape in shapes if shape.small == small]
+        try:
+            return export(shapes)
+        except JobFailed as failure:
+            if isinstance(failure, TimedOut) or not shapes:
+                raise
+        export([])  # this fails too if the launches are not to blame
+        return export(usable(shapes))
 
 
-def _trimmed(job: Job, kernels: Sequence[Kernel], jit: bool) -> bytes:
-    """The export, with only what will be used: with IR at hand PoCL never runs generic code."""
-    archive = pocl_archive.parse(exported(job))
-    wanted = {kernel["name"]: kernel["launches"] + [GENERIC] * (not jit) for kernel in kernels}
-    for name, shapes in wanted.items():
-        if lacking := sorted(set(shapes) - archive.shapes(name)):
-            raise job.failure(f"the driver's binary lacks machine code for {name} at {lacking[0]}")
+def _trimmed(job: Job, archive: Archive, kernels: Sequence[Kernel], jit: bool, setbacks: list[str]) -> bytes:
+    """The export, with only what will be used. Each kernel's "launches" is cut down to what the archive has."""
+    wanted, lacking = {}, []
+    for kernel in kernels:
+        name, present = kernel["name"], archive.shapes(kernel["name"])
+        donors = {}
+        for shape in kernel["launches"]:
+            # On macOS, PoCL can't read a shape's suffixes. Its code for the bare local size serves every grid.
+            bare = "-".join(shape.split("-")[:3])
+            if shape in present or bare in present:
+                donors[shape] = shape if shape in present else bare
+            else:
+                lacking.append(f"{name} at {bare.replace('-', 'x')}")
+        kernel["launches"] = list(donors)
+        if not jit and GENERIC not in present:
+            raise job.failure(f"the driver's binary lacks generic machine code for {name}. {_why_code_is_lacking()}")
+        wanted[name] = donors if jit else {**donors, GENERIC: GENERIC}  # with IR at hand, PoCL never runs generic code
+    if lacking:
+        effect = "They compile at first use, unless you set jit = false." if jit else "They run generic code."
+        setbacks.append(f"no machine code for {', '.join(dict.fromkeys(lacking))}. {_why_code_is_lacking()} {effect}")
     archive = archive.with_shapes(wanted)
+    archive = archive.with_preferred_multiples({kernel["name"]: kernel["preferred_multiple"] for kernel in kernels})
     return (archive if jit else archive.without_ir()).to_bytes()
+
+
+def _why_code_is_lacking() -> str:
+    if not shutil.which("ld"):
+        return "PoCL needs the linker `ld` on PATH, so install binutils."
+    return "The driver did not export it; PoCL before 3.0 can't prepare a launch."
+
+
+def _identity_of_binaries(device: Device) -> Identity:
+    """Where PoCL compiles for a class of CPUs, a binary needs that class's features, and not all of this CPU's."""
+    identity = device.identity
+    release = identity["driver version"]
+    has_classes = "DISTRO" in device.platform_version and (
+        version(release.partition(".")[0]) >= (5,) or release.startswith("3.1+debian")
+    )
+    for name, features in CLASS_FEATURES.items():
+        is_of_class = identity.get("CPU put in") == name or (
+            has_classes and identity["CPU target"].endswith(f"-{name}")
+        )
+        if is_of_class and set(features.split()) <= set(identity["CPU features"].split()):
+            return {**identity, "CPU features": features}
+    return identity

@@ -8,43 +8,61 @@ from __future__ import annotations
 
 import hashlib
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-KNOWN_FORMATS = (8, 9, 11)  # PoCL 3.0, 3.1, and 4.0 to 7.1
-IR = b"/program.bc"
-_FOLDER_NAME = 41  # bytes, with its NUL
-_HAS_GLOBALS = 1 << 1
+from ...runtime.pocl_header import FOLDER_NAME_AT, FOLDER_NAME_SIZE, UnknownFormat, format_of, with_folder
+
+_IR = b"program.bc"
+STAND_IN = "stand-in"  # a file that marks a shape's library as a placeholder, which does nothing
+_HAS_GLOBALS = 1 << 1  # a flag of the header
+_HAS_SUBGROUP_FACTS, _HAS_WORK_GROUP_FACTS = 1 << 2, 1 << 1  # flags of a kernel
 
 Files = dict[bytes, bytes]
-
-
-class UnknownFormat(Exception):
-    pass
 
 
 @dataclass(frozen=True)
 class Archive:
     format: int
-    before_name: bytes  # the header, around the name of the cache folder
-    after_name: bytes
+    header: bytes
     roots: list[Files]
     kernels: dict[str, tuple[bytes, Files]]  # for each, its description and its libraries
 
     def shapes(self, kernel: str) -> set[str]:
-        return {_shape(path) for path in self.kernels[kernel][1]}
+        """Those that it has machine code for."""
+        paths = self.kernels[kernel][1]
+        return set(map(_shape, paths)) - {_shape(path) for path in paths if path.endswith(STAND_IN.encode())}
 
-    def with_shapes(self, wanted: Mapping[str, Sequence[str]]) -> Archive:
-        """Drop every other library. PoCL writes and syncs each one to disk at load."""
+    def with_shapes(self, wanted: Mapping[str, Mapping[str, str]]) -> Archive:
+        """For each kernel, `wanted` maps each shape to keep to the shape whose code it gets.
+
+        Every other library is dropped, since PoCL writes and syncs each one to disk at load.
+        """
+        kernels = {}
+        for name, (description, files) in self.kernels.items():
+            kept = {
+                _with_shape(path, shape): code
+                for shape, donor in wanted[name].items()
+                for path, code in files.items()
+                if _shape(path) == donor
+            }
+            kernels[name] = description, kept
+        return replace(self, kernels=kernels)
+
+    def with_preferred_multiples(self, multiples: Mapping[str, int]) -> Archive:
+        """PoCL 7 writes 0 for a kernel that has a __local array, and answers that after a load."""
+        if self.format < 11:
+            return self
         kernels = {
-            name: (description, {path: code for path, code in files.items() if _shape(path) in wanted[name]})
+            name: (_with_preferred_multiple(description, multiples[name]), files)
             for name, (description, files) in self.kernels.items()
         }
         return replace(self, kernels=kernels)
 
     def without_ir(self) -> Archive:
         """PoCL runs generic code if it finds no IR to compile. It insists on some file in its place."""
-        return replace(self, roots=[{b"/no-ir": b"\n"} if IR in files else files for files in self.roots])
+        roots = [{b"/no-ir": b"\n"} if any(path.endswith(_IR) for path in files) else files for files in self.roots]
+        return replace(self, roots=roots)
 
     def to_bytes(self) -> bytes:
         """The binary, with its cache folder named after its content.
@@ -58,17 +76,16 @@ class Archive:
         for description, files in self.kernels.values():
             packed = _pack(files)
             body += struct.pack("<QQ", 16 + len(description) + len(packed), len(packed)) + description + packed
-        letters = bytes(ord("A") + int(digit, 16) for digit in hashlib.sha256(body).hexdigest())
-        return self.before_name + letters[:2] + b"/" + letters[2:39] + b"\0" + self.after_name + body
+        return with_folder(self.header + body, hashlib.sha256(body).hexdigest())
 
 
 def parse(binary: bytes) -> Archive:
+    version = format_of(binary)
     try:
-        magic, version, kernel_count, flags = struct.unpack_from("<8s8xIIQ", binary)
-        if magic != b"poclbin\0" or version not in KNOWN_FORMATS:
-            raise UnknownFormat(f"format {version}")
-        name_at, root_count = (36, *struct.unpack_from("<I", binary, 32)) if version >= 9 else (32, 1)
-        at = header_end = name_at + _FOLDER_NAME + (8 if version >= 10 and flags & _HAS_GLOBALS else 0)
+        kernel_count, flags = struct.unpack_from("<IQ", binary, 20)
+        (root_count,) = struct.unpack_from("<I", binary, 32) if version >= 9 else (1,)
+        globals_size = 8 if version >= 10 and flags & _HAS_GLOBALS else 0
+        at = header_end = FOLDER_NAME_AT[version] + FOLDER_NAME_SIZE + globals_size
         roots, kernels = [], {}
         for _ in range(root_count):
             if version >= 9:
@@ -86,7 +103,18 @@ def parse(binary: bytes) -> Archive:
             raise ValueError
     except (struct.error, ValueError, OverflowError):
         raise UnknownFormat("an unexpected layout") from None
-    return Archive(version, binary[:name_at], binary[name_at + _FOLDER_NAME : header_end], roots, kernels)
+    return Archive(version, binary[:header_end], roots, kernels)
+
+
+def _with_preferred_multiple(description: bytes, multiple: int) -> bytes:
+    at = _field(description, 4)[1]  # past the size of the argument info, and the name
+    _, local_count = struct.unpack_from("<II", description, at)
+    at = _field(description, at + 8 + 8 * (3 + local_count))[1]  # past the required and local sizes, and the attributes
+    _, flags = struct.unpack_from("<II", description, at)
+    if not flags & _HAS_WORK_GROUP_FACTS:
+        return description
+    at += 8 + (8 if flags & _HAS_SUBGROUP_FACTS else 0) + 4  # past those two, and the work-group limit
+    return description[:at] + struct.pack("<I", multiple) + description[at + 4 :]
 
 
 def _field(data: bytes, at: int, length_format: str = "<I") -> tuple[bytes, int]:
@@ -109,4 +137,9 @@ def _pack(files: Files) -> bytes:
 
 
 def _shape(path: bytes) -> str:
-    return path.split(b"/")[-2].decode()
+    return path.replace(b"\\", b"/").split(b"/")[-2].decode()
+
+
+def _with_shape(path: bytes, shape: str) -> bytes:
+    folder, _, file = path.rpartition(_shape(path).encode())
+    return folder + shape.encode() + file

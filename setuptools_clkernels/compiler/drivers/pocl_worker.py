@@ -2,64 +2,76 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
+import re
+import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...launch import EVERY_KERNEL
+from ...runtime import repair
 from ...runtime.identity import Identity
-from .. import worker
-from ..worker import EXPORT, Kernel
+from ...settings.launch import EVERY_KERNEL
+from ..process.worker import EXPORT, Kernel
+from . import opencl_worker
+from .pocl_archive import STAND_IN
 
 if TYPE_CHECKING:
     import pyopencl as cl
 
 GENERIC = "0-0-0"  # the shape that serves any launch, more slowly
+SMALL_GRID = 65535  # a grid is small if its global x and y, and the square of its local z, are under this
 
 Size = tuple[int, ...]
-Shape = tuple[str, Sequence[int], bool]  # kernel, local size, whether there is an offset
+Wanted = tuple[str, Sequence[int], bool]  # kernel, local size, whether there is an offset
+
+
+def open_context_as(identity: Identity, library: str, cpu: str) -> cl.Context:
+    """A context in which PyPI's PoCL, loaded by the path `library`, compiles for another CPU."""
+    ctypes.CDLL(library)  # before pyopencl loads the same file, as PoCL looks for its built-ins beside this path
+    context = opencl_worker.open_context(identity)
+    if repair.library_of(context.devices[0]) != library:
+        raise LookupError("PoCL was loaded too early to be given other built-in functions")
+    repair.set_cpu(context.devices[0], cpu)
+    return context
 
 
 def specialise(
-    identity: Identity, options: Sequence[str], shapes: Sequence[Shape], small: bool, stubs: bool
+    context: cl.Context, options: Sequence[str], wanted: Sequence[Wanted], small: bool, generic: bool
 ) -> dict[str, Any]:
-    """Export the program with machine code for `shapes`, on small or on large grids.
+    """Export the program with machine code for `wanted`, on small or on large grids, and with generic code if asked.
 
-    An export compiles generic code, and each shape, for every kernel. It skips what seems to exist already,
-    so links stand in for all that isn't wanted. With `stubs`, that includes the generic code.
+    An export compiles generic code and every shape for every kernel, which can take minutes. But it skips a
+    library that exists already. So an empty kernel's library stands in for each one that isn't wanted.
     """
-    program = worker.build(identity, options)
-    kernels = worker.describe(program, options)
+    program = opencl_worker.build(context, options)
+    kernels = opencl_worker.kernels_of(program, options)
     made: dict[str, list[str]] = {}
     refused = set()
     for kernel in kernels:
         names = set()
-        for size, offset in _launches(kernel, shapes):
+        for size, offset in _launches(kernel, wanted):
             if math.prod(size) > kernel["work_group_limit"]:
                 refused.add(f"local size {size}, which is over the limit of {kernel['work_group_limit']}")
-            else:
-                names.add("-".join(map(str, size)) + "-goffs0" * (not offset) + "-smallgrid" * small)
+            elif not small or size[2] ** 2 < SMALL_GRID:
+                names.add("-".join(map(str, size)) + ("" if offset else "-goffs0") + ("-smallgrid" if small else ""))
         made[kernel["name"]] = sorted(names)
     if kernels:
-        folder, every_shape = _program_folders().pop(), sorted({shape for own in made.values() for shape in own})
-        links = {folder / name / shape: Path(GENERIC) for name in made for shape in {*every_shape} - {*made[name]}}
-        if stubs:
-            links |= {folder / stub.parent.name / GENERIC: stub for stub in _stubs(program.context, made)}
-        for link, target in links.items():
-            link.parent.mkdir(exist_ok=True)
-            link.symlink_to(target)
-        os.environ["POCL_BINARY_SPECIALIZE_WG"] = ",".join(every_shape)
+        folder, every_shape = _program_folders().pop(), {shape for own in made.values() for shape in own}
+        _remove_stand_ins(folder)  # those of a worker that crashed
+        unwanted = every_shape if generic else every_shape | {GENERIC}
+        _place_stand_ins(context, folder, {name: unwanted - set(own) for name, own in made.items()})
+        os.environ["POCL_BINARY_SPECIALIZE_WG"] = ",".join(sorted(every_shape))
         Path(EXPORT).write_bytes(program.binaries[0])
-        for link in links:
-            link.unlink()
+        _remove_stand_ins(folder)
     return {"kernels": kernels, "made": made, "refused": sorted(refused)}
 
 
-def _launches(kernel: Kernel, shapes: Sequence[Shape]) -> list[tuple[Sequence[int], bool]]:
-    listed = [(size, offset) for name, size, offset in shapes if name in (EVERY_KERNEL, kernel["name"])]
+def _launches(kernel: Kernel, wanted: Sequence[Wanted]) -> list[tuple[Sequence[int], bool]]:
+    listed = [(size, offset) for name, size, offset in wanted if name in (EVERY_KERNEL, kernel["name"])]
     if all(required := kernel["required_size"]):
         return [(required, False)] + [(size, offset) for size, offset in listed if size == required]
     return listed
@@ -69,41 +81,54 @@ def _program_folders() -> set[Path]:
     return {path.parent for path in Path(os.environ["POCL_CACHE_DIR"]).glob("*/*/program.bc")}
 
 
-def _stubs(context: cl.Context, names: Iterable[str]) -> list[Path]:
-    """The generic code of empty kernels with these names. Real generic code can take minutes, only to be dropped."""
+def _place_stand_ins(context: cl.Context, folder: Path, shapes: dict[str, set[str]]) -> None:
+    if not any(shapes.values()):
+        return
+    for library in _empty_libraries(context, shapes):
+        kernel = library.parent.parent.name
+        for place in (folder / kernel / shape for shape in shapes.get(kernel, ())):
+            if not place.exists():
+                place.mkdir(parents=True)
+                (place / STAND_IN).write_text("\n")  # first, so that the library is never taken for a real one
+                shutil.copy(library, place)
+
+
+def _remove_stand_ins(folder: Path) -> None:
+    for mark in list(folder.glob(f"*/*/{STAND_IN}")):
+        shutil.rmtree(mark.parent)
+
+
+def _empty_libraries(context: cl.Context, names: Iterable[str]) -> list[Path]:
+    """The generic code of empty kernels with these names."""
     import pyopencl as cl
 
-    kept, before = Path("stubs").absolute(), _program_folders()
+    kept, before = Path("empty").absolute(), _program_folders()
     if not kept.exists():
         with suppress(cl.Error):  # which costs only time
             cl.Program(context, "".join(f"__kernel void {name}() {{}}\n" for name in names)).build().binaries  # noqa: B018
         for folder in _program_folders() - before:  # none if the program is itself just such kernels
             folder.rename(kept)
-    return list(kept.glob(f"*/{GENERIC}"))
+    return list(kept.glob(f"*/{GENERIC}/*"))
 
 
-_TELL_LOCAL_SIZE = """
-__kernel void tell(__global uint *size) {
-    if (get_global_id(0) + get_global_id(1) + get_global_id(2) == 0)
-        for (int axis = 0; axis < 3; axis++) size[axis] = get_local_size(axis);
-}
-"""
+_HELD: list[object] = []  # what a release would wait for
 
 
-def choose(identity: Identity, sizes: Sequence[Size]) -> list[list[int]]:
-    """The local size that PoCL picks for each global size."""
-    import numpy as np
+def choose(context: cl.Context, sizes: Sequence[Size]) -> list[list[int]]:
+    """The local size that PoCL picks for each global size. It needs POCL_DEBUG=general.
+
+    PoCL logs its pick as a launch is queued. The launches wait for an event that never comes, so none runs.
+    """
     import pyopencl as cl
 
-    os.environ["POCL_WORK_GROUP_SPECIALIZATION"] = "0"  # one generic kernel serves every launch
-    context = worker.context_for(identity)
-    queue = cl.CommandQueue(context)
-    tell = cl.Program(context, _TELL_LOCAL_SIZE).build().tell
-    answer = np.zeros(3, np.uint32)
-    buffer = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, answer.nbytes)
-    chosen = []
-    for size in sizes:
-        tell(queue, tuple(size), None, buffer)
-        cl.enqueue_copy(queue, answer, buffer)
-        chosen.append(answer.tolist())
-    return chosen
+    queue, never = cl.CommandQueue(context), cl.UserEvent(context)
+    kernel = cl.Kernel(cl.Program(context, "__kernel void idle() {}").build(), "idle")
+    _HELD.extend([queue, never, kernel])
+    with open("picks.log", "w+b") as log:
+        os.dup2(log.fileno(), 2)
+        for size in sizes:
+            _HELD.append(cl.enqueue_nd_range_kernel(queue, kernel, tuple(size), None, wait_for=[never]))
+        picks = re.findall(rb"with local size (\d+) x (\d+) x (\d+)", Path(log.name).read_bytes())
+    if len(picks) != len(sizes):
+        raise LookupError("this PoCL was built without its log messages")
+    return [list(map(int, pick)) for pick in picks]

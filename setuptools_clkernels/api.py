@@ -1,0 +1,205 @@
+"""All that a door needs: the command line and each backend call these, and show what they give. Nothing here prints."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from pathlib import Path
+
+from .bundle import gaps
+from .bundle.autoload import pth_file
+from .bundle.contents import contents
+from .bundle.coverage import Audience, audiences
+from .bundle.merge import Prebuilt
+from .bundle.write import check_replaceable, write
+from .compiler import pool
+from .compiler.cache import Cache
+from .compiler.process.workspace import Workspace
+from .compiler.progress import Progress
+from .compiler.results import Result
+from .compiler.targets import Lineup, line_up
+from .errors import BuildError, Error
+from .plan.bundles import files_in, is_bundle
+from .plan.inputs import inputs
+from .plan.kernel_names import check_kernel_names
+from .plan.package import Packages
+from .plan.programs import Plan, make_plan
+from .project import Project
+from .runtime import manifest
+from .runtime.live import table_checksum
+from .runtime.manifest import MANIFEST, Target
+from .runtime.text.tree import pyopencl_folders
+from .settings.config import Config
+from .settings.environment import job_count
+from .settings.pyproject import dig
+
+__all__ = [
+    "Built",
+    "Checked",
+    "Packages",
+    "Project",
+    "Purpose",
+    "SourceFiles",
+    "build",
+    "check",
+    "pth_file",
+    "source_files",
+]
+
+_SILENT = Progress()
+
+
+class Purpose(Enum):
+    WHEEL = auto()
+    IN_PLACE = auto()  # in the source tree, where it follows the project's files
+    EDITABLE = auto()  # the same, but nothing is compiled, and binaries that are there and still right stay
+    FOLDER = auto()  # for `--out`: it may be one of the prebuilt bundles, so those need not exist yet
+
+
+@dataclass(frozen=True)
+class Built:
+    plan: Plan
+    results: list[Result]
+    audiences: list[Audience]
+    files: list[str]  # within the bundle
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Checked:
+    programs: int
+    devices: int
+    targets: int
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class SourceFiles:
+    paths: list[str]  # relative to the project's root
+    warnings: list[str]
+
+
+def build(
+    project: Project, folder: Path, purpose: Purpose, *, launcher: Sequence[str] = (), progress: Progress = _SILENT
+) -> Built:
+    """Write the bundle as `folder`. Raises BuildError, and then leaves what was there."""
+    config = project.config
+    if purpose is Purpose.EDITABLE:
+        config = replace(config, devices=(), targets=(), require_binaries=False)
+    with _collecting_warnings() as warnings:
+        check_replaceable(folder)
+        job_count()  # a mistyped variable is an error even when nothing is left to compile
+        cache, folders = Cache(), _to_merge(project, folder, purpose)
+        plan = _plan(config, warnings, recordings_optional=purpose is Purpose.EDITABLE)
+        prebuilt = Prebuilt(config, plan, folders)
+        with Workspace(launcher) as workspace:
+            lineup = line_up(workspace, config)
+            tasks = [
+                task for task in pool.tasks(plan.programs.values(), lineup.compilers) if not prebuilt.settles(task)
+            ]
+            results = prebuilt.merged_with(pool.compile_all(workspace, cache, tasks, progress))
+            warnings += [*prebuilt.warnings, *lineup.warnings, *filter(None, [cache.warning])]
+            check_kernel_names(plan, ((one.program.key, one.compiled.kernels) for one in results if one.compiled))
+            _judge(config, plan, results, lineup, list(prebuilt.targets.values()), warnings)
+            in_place = purpose in (Purpose.IN_PLACE, Purpose.EDITABLE)
+            files = contents(plan, results, _project_link(project, folder) if in_place else {})
+            write(workspace, folder, files)
+    return Built(plan, results, audiences(manifest.parse(files[MANIFEST])), list(files), warnings)
+
+
+def check(project: Project, *, progress: Progress = _SILENT) -> Checked:
+    """Run each compiler's front end on each program. Raises BuildError, with every program's errors."""
+    config = project.config
+    with _collecting_warnings() as warnings:
+        folders = project.prebuilt.required()
+        plan = _plan(config, warnings)
+        prebuilt = Prebuilt(config, plan, folders)
+        with Workspace() as workspace:
+            lineup = line_up(workspace, config)
+            verdicts = pool.check_all(workspace, pool.tasks(plan.programs.values(), lineup.compilers), progress)
+        warnings += [*prebuilt.warnings, *lineup.warnings]
+        errors: list[str] = []
+        for verdict in verdicts:
+            is_fatal = verdict.kernels is None and (verdict.task.program.declared or config.require_binaries)
+            (errors if is_fatal else warnings).append(verdict.remark)
+        if errors:
+            raise BuildError("\n".join(dict.fromkeys(errors)))
+        check_kernel_names(plan, ((one.task.program.key, one.kernels) for one in verdicts if one.kernels is not None))
+        elsewhere = list(prebuilt.targets.values())
+        lacking = list(gaps.unmade_targets(lineup, elsewhere))
+        if config.uses_devices and not lineup.compilers:
+            lacking.append(f"{gaps.no_device(config, lineup)} Only the table was checked.")
+        warnings += [*gaps.as_warnings(config, lacking), *gaps.remarks(plan, [], lineup.targets + elsewhere)]
+    devices = len(lineup.devices)
+    return Checked(
+        len(plan.programs), devices, len(lineup.targets) - devices, list(filter(None, dict.fromkeys(warnings)))
+    )
+
+
+def source_files(project: Project, *, for_sdist: bool) -> SourceFiles:
+    """What an sdist needs in order to give the same wheel. Kernel files that a build is yet to write may be absent."""
+    root = project.config.root
+    bundles = project.prebuilt.required() if for_sdist else project.prebuilt.present()
+    paths = inputs(project.config, recordings_optional=not for_sdist).union(*map(files_in, bundles))
+    inside, warnings = [], []
+    for path in sorted(paths):
+        plain = Path(os.path.abspath(path))  # which, through a link, may be another file or none
+        if any(plain.is_relative_to(folder) for folder in pyopencl_folders()):
+            continue
+        if plain.is_relative_to(root) and plain.exists() and plain.samefile(path):
+            inside.append(plain.relative_to(root).as_posix())
+        elif for_sdist:
+            warnings.append(f"the sdist lacks {path.resolve()}, which is outside the project")
+    return SourceFiles(inside, warnings)
+
+
+@contextmanager
+def _collecting_warnings() -> Iterator[list[str]]:
+    """An error takes the warnings so far with it."""
+    warnings: list[str] = []
+    try:
+        yield warnings
+    except Error as error:
+        raise BuildError(str(error), list(filter(None, dict.fromkeys(warnings)))) from None
+
+
+def _plan(config: Config, warnings: list[str], recordings_optional: bool = False) -> Plan:
+    plan = make_plan(config, recordings_optional=recordings_optional)
+    warnings += plan.warnings
+    check_kernel_names(plan, [])
+    return plan
+
+
+def _to_merge(project: Project, folder: Path, purpose: Purpose) -> list[Path]:
+    prebuilt, config = project.prebuilt, project.config
+    if purpose is Purpose.EDITABLE:
+        return [*prebuilt.present(), folder] if is_bundle(folder) else prebuilt.present()
+    if purpose is Purpose.FOLDER and (config.uses_devices or config.targets):
+        return [] if prebuilt.would_include(folder) else prebuilt.present()  # or it would hold a copy of the others
+    return prebuilt.required()
+
+
+def _judge(
+    config: Config, plan: Plan, results: list[Result], lineup: Lineup, elsewhere: list[Target], warnings: list[str]
+) -> None:
+    """Add to `warnings` what the bundle lacks. Raises BuildError if that isn't allowed."""
+    warnings += gaps.remarks(plan, results, lineup.targets + elsewhere)
+    lacking = [*gaps.missing_binaries(plan, results, elsewhere), *gaps.unmade_targets(lineup, elsewhere)]
+    if config.uses_devices and not lineup.devices:
+        if lineup.targets or elsewhere:
+            rest = "binaries for its targets" if lineup.targets else "prebuilt binaries"
+            warnings.append(f"{gaps.no_device(config, lineup)} This bundle has {rest} only.")
+        else:
+            lacking.append(f"{gaps.no_device(config, lineup)} This bundle has sources only.")
+    elif not lineup.targets and not elsewhere and config.require_binaries:
+        lacking.append("no device is selected, and there are no prebuilt binaries")
+    warnings += gaps.as_warnings(config, lacking)
+
+
+def _project_link(project: Project, folder: Path) -> dict[str, str]:
+    """What a bundle that is built in place needs in order to find the project's files."""
+    root = Path(os.path.relpath(project.config.root, os.path.realpath(folder))).as_posix()
+    return {"root": root, "settings": table_checksum(dig(project.document, "tool", "clkernels"))}

@@ -1,0 +1,130 @@
+"""The `build_clkernels` command.
+
+setuptools imports every registered command for every project, so this one imports the build only when used.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from setuptools import Command
+from setuptools.errors import CompileError
+
+from ...errors import Error
+from ...runtime.api import FOLDER
+
+if TYPE_CHECKING:
+    from ...api import Packages, Project
+
+PROJECT = "clkernels_project"  # the attribute of the Distribution that holds its Project
+
+
+@contextmanager
+def _one_message() -> Iterator[None]:
+    from ...cli import console
+
+    try:
+        yield
+    except Error as error:
+        console.warn_before(error)
+        raise CompileError(str(error)) from None  # setuptools prints this kind without a traceback
+
+
+class build_clkernels(Command):
+    """Follows setuptools' `SubCommand` protocol."""
+
+    description = "compile the OpenCL kernels of [tool.clkernels] into the package"
+    user_options: ClassVar[list[Any]] = [("build-lib=", "d", "directory to build in")]
+    editable_mode = False
+
+    def initialize_options(self) -> None:
+        self.build_lib: Any = None
+        self.written: list[str] = []  # as the wheel is to name them
+
+    def finalize_options(self) -> None:
+        from ...project import Project
+
+        self.set_undefined_options("build_py", ("build_lib", "build_lib"))
+        with _one_message():
+            root = Path(self.distribution.src_root or os.curdir)
+            self.project: Project = getattr(self.distribution, PROJECT, None) or Project.read(root)
+
+    def run(self) -> None:
+        with _one_message():
+            if self.editable_mode:
+                self._build_in_place()
+            else:
+                self._build_for_a_wheel()
+
+    def _build_for_a_wheel(self) -> None:
+        from ... import api
+        from ...cli.build import build_and_show
+        from ...plan.bundles import is_bundle
+
+        # Whatever is in build/lib ships: an earlier build's bundle, or a copy of one built in place.
+        build_lib, folder = Path(self.build_lib), self._built()
+        for old in {folder, *filter(is_bundle, build_lib.rglob(FOLDER))}:
+            shutil.rmtree(old, ignore_errors=True)
+        for old in build_lib.glob("*.clkernels.pth"):
+            old.unlink()
+        built = build_and_show(self.project, folder, api.Purpose.WHEEL)
+        self.written = [(folder / name).relative_to(build_lib).as_posix() for name in built.files]
+        if self.project.config.autoload:
+            name, content = api.pth_file(self._package())
+            (build_lib / name).write_bytes(content)
+            self.written.append(name)
+
+    def _build_in_place(self) -> None:
+        from ... import api
+        from ...cli.build import build_and_show
+
+        build_and_show(self.project, self._in_place(), api.Purpose.EDITABLE)
+        if self.project.config.autoload:
+            name, content = api.pth_file(self._package(), self._in_place())
+            install: Any = self.get_finalized_command("install")
+            Path(install.install_lib, name).write_bytes(content)  # the root of the editable wheel
+
+    def get_source_files(self) -> list[str]:
+        from ... import api
+        from ...cli import console
+
+        with _one_message():
+            found = api.source_files(self.project, for_sdist="sdist" in self.distribution.commands)
+        console.warn_all(found.warnings)
+        return found.paths
+
+    def get_outputs(self) -> list[str]:
+        from ...plan.bundles import files_in
+
+        if self.editable_mode:
+            return list(self.get_output_mapping())
+        return list(map(str, [*files_in(self._built()), *Path(self.build_lib).glob("*.clkernels.pth")]))
+
+    def get_output_mapping(self) -> dict[str, str]:
+        from ...plan.bundles import files_in
+
+        if not self.editable_mode:
+            return {}
+        source, built = self._in_place(), self._built()
+        return {str(built / path.relative_to(source)): str(path) for path in files_in(source)}
+
+    def _packages(self) -> Packages:
+        from ...plan.package import Packages
+
+        build_py: Any = self.get_finalized_command("build_py")
+        name = self.distribution.get_name()
+        return Packages(name, build_py.packages or [], lambda package: Path(build_py.get_package_dir(package)))
+
+    def _package(self) -> str:
+        return self.project.package(self._packages())
+
+    def _built(self) -> Path:
+        return Path(self.build_lib, *self._package().split("."), FOLDER)
+
+    def _in_place(self) -> Path:
+        return self.project.bundle_in_place(self._packages())

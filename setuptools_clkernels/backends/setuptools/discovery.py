@@ -1,0 +1,50 @@
+"""In a flat layout, setuptools takes a folder of kernels or of bundles for a second package, and gives up."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from setuptools import Distribution
+from setuptools.discovery import ConfigDiscovery, FlatLayoutPackageFinder
+
+from ...plan.bundles import is_bundle
+from ...settings.config import Config
+
+
+def pass_over_kernel_folders(distribution: Distribution, config: Config) -> None:
+    """Give this one distribution a discovery that passes over top folders without Python."""
+
+    class Discovery(ConfigDiscovery):
+        def __call__(self, *args: Any, **kwargs: Any) -> None:
+            usual = FlatLayoutPackageFinder.DEFAULT_EXCLUDE
+            FlatLayoutPackageFinder.DEFAULT_EXCLUDE = (*usual, *_patterns(config, usual))
+            try:
+                super().__call__(*args, **kwargs)
+            finally:
+                FlatLayoutPackageFinder.DEFAULT_EXCLUDE = usual
+
+    parse_config_files = distribution.parse_config_files
+
+    def parse_with_our_discovery(*args: Any, **kwargs: Any) -> None:
+        # Only now, as setuptools sets its own after our hook has run.
+        distribution.set_defaults = Discovery(distribution)  # type: ignore[attr-defined]
+        parse_config_files(*args, **kwargs)
+
+    distribution.parse_config_files = parse_with_our_discovery  # type: ignore[method-assign]
+
+
+def _patterns(config: Config, usual: tuple[str, ...]) -> list[str]:
+    passed_over = {*usual, (config.package or "").partition(".")[0]}
+    names = [name for name in os.listdir(config.root) if name.isidentifier() and name not in passed_over]
+    return [pattern for name in names if not _has_python(config.root / name) for pattern in (name, f"{name}.*")]
+
+
+def _has_python(folder: Path) -> bool:
+    for place, children, files in os.walk(folder):
+        if is_bundle(Path(place)):
+            children.clear()
+        elif any(name.endswith((".py", ".pyi", ".pyx")) for name in files):
+            return True
+    return False

@@ -1,0 +1,34 @@
+"""Two wheel builds of one project share its `build` folder, and each clears it. So they take turns."""
+
+from __future__ import annotations
+
+import os
+import sys
+import zipfile
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from setuptools.errors import CompileError
+
+
+@contextmanager
+def one_build_at_a_time(root: Path) -> Iterator[None]:
+    """Where the system has no such lock, `check_whole` still catches a wheel that lost its bundle."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with suppress(OSError):
+                descriptor = os.open(root, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def check_whole(wheel: Path, expected: Collection[str]) -> None:
+    with zipfile.ZipFile(wheel) as archive:
+        names = {name.partition(".data/purelib/")[2] or name for name in archive.namelist()}
+    if lacking := sorted(set(expected) - names):
+        wheel.unlink()
+        raise CompileError(f"the wheel lacks {lacking[0]}. Did another build of this project run at the same time?")

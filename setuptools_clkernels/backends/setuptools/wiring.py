@@ -1,0 +1,117 @@
+"""Joins `build_clkernels` to the commands of a project that has the table, whether or not they are its own."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from setuptools import Distribution
+
+from ...errors import Error
+from ...plan.bundles import files_in, is_bundle
+from ...project import Project
+from ...runtime.api import FOLDER
+from . import discovery, wheels
+from .command import PROJECT, build_clkernels
+
+NAME = build_clkernels.__name__
+
+
+def join_build(distribution: Distribution, root: Path, document: dict[str, Any]) -> None:
+    """Extend each command class when it is asked for.
+
+    This hook runs before setup.cfg and pyproject.toml are applied, so a `cmdclass` set now would drop the
+    project's own or be dropped by it.
+    """
+    try:
+        project = Project.read(root, document)
+    except Error as error:
+        raise SystemExit(f"error: {error}") from None  # as setuptools ends on a failing command
+    setattr(distribution, PROJECT, project)
+    discovery.pass_over_kernel_folders(distribution, project.config)
+    look_up = distribution.get_command_class
+
+    def get_command_class(command: str) -> Any:
+        if command == NAME:
+            distribution.cmdclass.setdefault(NAME, build_clkernels)
+        found = look_up(command)
+        if command not in _EXTENSIONS:
+            return found
+        # distutils knows a command by the name of its class.
+        return type(found.__name__, (_EXTENSIONS[command](found),), {})
+
+    distribution.get_command_class = get_command_class  # type: ignore[method-assign]
+
+
+def _is_generated(folder: str) -> bool:
+    """Whether package discovery has found a bundle, or a part of one."""
+    return any(place.name == FOLDER or is_bundle(place) for place in (Path(folder), Path(folder).parent))
+
+
+def _prebuilt_files(distribution: Distribution) -> set[Path]:
+    project: Project = getattr(distribution, PROJECT)
+    return {path for folder in project.prebuilt.present() for path in files_in(folder)}
+
+
+def _extend_build(base: Any) -> type:
+    class Build(base):  # type: ignore[misc]
+        # As a sub-command it also feeds sdists and editable installs, where build_py's errors are swallowed.
+        def get_sub_commands(self) -> list[str]:
+            return list(dict.fromkeys([*super().get_sub_commands(), NAME]))
+
+    return Build
+
+
+def _extend_build_py(base: Any) -> type:
+    class BuildPy(base):  # type: ignore[misc]
+        def finalize_options(self) -> None:
+            super().finalize_options()
+            found: list[str] = self.packages or []  # type: ignore[has-type]
+            self.packages = [name for name in found if not _is_generated(self.get_package_dir(name))]
+
+        def run(self) -> None:
+            super().run()
+            if not getattr(self, "editable_mode", False):
+                self.run_command(NAME)
+
+        def get_outputs(self, *args: Any, **kwargs: Any) -> list[str]:
+            return [*super().get_outputs(*args, **kwargs), *self.get_finalized_command(NAME).get_outputs()]
+
+        def find_data_files(self, package: str, src_dir: str) -> list[str]:
+            """What the sdist carries for us is not package data."""
+            ours = _prebuilt_files(self.distribution)
+            return [file for file in super().find_data_files(package, src_dir) if Path(file).absolute() not in ours]
+
+    return BuildPy
+
+
+def _extend_egg_info(base: Any) -> type:
+    class EggInfo(base):  # type: ignore[misc]
+        def find_sources(self) -> None:
+            """Keep a bundle that was built in place out of the sdist, whatever MANIFEST.in grafts."""
+            super().find_sources()
+            needed = _prebuilt_files(self.distribution)
+            files = self.filelist.files
+            files[:] = [file for file in files if FOLDER not in Path(file).parts or Path(file).absolute() in needed]
+
+    return EggInfo
+
+
+def _extend_bdist_wheel(base: Any) -> type:
+    class BdistWheel(base):  # type: ignore[misc]
+        def run(self) -> None:
+            with wheels.one_build_at_a_time(getattr(self.distribution, PROJECT).config.root):
+                super().run()
+            for kind, _, path in self.distribution.dist_files[-1:]:
+                if kind == "bdist_wheel":
+                    wheels.check_whole(Path(path), self.get_finalized_command(NAME).written)
+
+    return BdistWheel
+
+
+_EXTENSIONS = {
+    "build": _extend_build,
+    "build_py": _extend_build_py,
+    "egg_info": _extend_egg_info,
+    "bdist_wheel": _extend_bdist_wheel,
+}

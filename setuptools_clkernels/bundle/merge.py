@@ -1,0 +1,85 @@
+"""Takes binaries from bundles that were made on other machines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..compiler.pool import Task
+from ..compiler.recipe import recipe
+from ..compiler.results import Compiled, Provenance, Result
+from ..plan.programs import Plan
+from ..runtime.bundle import Bundle
+from ..runtime.errors import BundleError
+from ..runtime.manifest import CUBIN, Target
+from ..settings.config import Config
+from .report import read_report
+
+Place = tuple[str, str]  # a program's key and a target's id
+
+
+class Prebuilt:
+    """The sound binaries that some bundles have of today's programs."""
+
+    def __init__(self, config: Config, plan: Plan, folders: Sequence[Path]) -> None:
+        self._config, self._plan = config, plan
+        self.targets: dict[str, Target] = {}
+        self.same_recipe: dict[Place, Result] = {}
+        self._other_recipe: dict[Place, Result] = {}
+        self.warnings: list[str] = []
+        for folder in folders:
+            try:
+                results = list(self._read(folder))
+            except BundleError as error:
+                self.warnings.append(f"left out a prebuilt bundle: {error}")
+                continue
+            for result in results:
+                is_same = result.recipe == recipe(result.program, result.target, config)
+                (self.same_recipe if is_same else self._other_recipe).setdefault(result.place, result)
+
+    def settles(self, task: Task) -> bool:
+        """Whether there is no need to compile it."""
+        return all((task.program.key, target.id) in self.same_recipe for target in task.compiler.targets)
+
+    def merged_with(self, local: Sequence[Result]) -> list[Result]:
+        """For one program and target: a prebuilt binary of today's recipe, else ours, else one of another recipe."""
+        chosen = {result.place: result for result in local} | self.same_recipe
+        for place, result in self._other_recipe.items():
+            if place not in chosen or not chosen[place].compiled:
+                chosen[place] = result
+                self.warnings.append(
+                    f"the prebuilt {result.program.label} for {result.target.name} has another recipe (launches, jit "
+                    "or cubin). It ships, and its answers are the same, but it may start more slowly. Build it again."
+                )
+        return list(chosen.values())
+
+    def _read(self, folder: Path) -> Iterator[Result]:
+        bundle = Bundle(str(folder), lambda name: _read_inside(folder, name))
+        manifest, programs, report = bundle.manifest, self._plan.programs, read_report(bundle)
+        for target in manifest.targets.values():
+            self.targets.setdefault(target.id, target)
+        if stale := [one.label for key, one in report.items() if manifest.binaries.get(key) and key not in programs]:
+            names = ", ".join(sorted(stale))
+            self.warnings.append(
+                f"left out stale binaries in {folder}, as their sources or options have changed: {names}"
+            )
+        for key in filter(programs.__contains__, report):
+            for target_id, target in manifest.targets.items():
+                if (kernels := report[key].kernels.get(target_id)) is None:
+                    continue
+                listed = [one for one in manifest.binaries.get(key, ()) if one.target is target]
+                wanted = [one for one in listed if self._config.cubin or one.tier != CUBIN]
+                try:
+                    contents = {one.tier: bundle.content(one.file) for one in wanted}
+                except BundleError as error:
+                    self.warnings.append(f"left out the prebuilt binary of {programs[key].label}: {error}")
+                    continue
+                its_recipe = wanted[0].recipe if wanted else recipe(programs[key], target, self._config)
+                yield Result(programs[key], target, its_recipe, Provenance.PREBUILT, Compiled(contents, kernels))
+
+
+def _read_inside(folder: Path, name: str) -> bytes:
+    path = (folder / name).resolve()
+    if not path.is_relative_to(folder.resolve()):
+        raise OSError("it is a link to a file outside the bundle")
+    return path.read_bytes()

@@ -1,0 +1,148 @@
+"""`clkernels inspect`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ..bundle.coverage import audiences
+from ..bundle.find import open_bundles
+from ..bundle.trial import Trial, load_all
+from ..bundle.verify import Examination, Examined, examine
+from ..compiler.devices import distinct, probe
+from ..compiler.process.worker import Kernel
+from ..compiler.process.workspace import Workspace
+from ..errors import BuildError
+from ..runtime.manifest import Binary
+from . import console, progress
+from .build import MAX_ROWS, show_audiences
+from .console import counted
+from .devices import identity_text
+
+Trials = Sequence[tuple[Trial, str | None]]
+_MEASURES = ("local_memory", "private_memory", "work_group_limit", "registers")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    bundles = open_bundles(arguments.place)
+    with Workspace() as workspace:
+        survey = probe(workspace)
+        console.warn_all([*survey.warnings, *filter(None, [survey.trouble])])
+        here = distinct(survey.devices)
+        examinations = [examine(bundle, here) for bundle in bundles]
+        trials = [load_all(workspace, one, here, progress.shown()) if arguments.load else [] for one in examinations]
+    if arguments.json:
+        print(json.dumps({"bundles": list(map(_as_json, examinations, trials))}, indent=1))
+    else:
+        for examination in examinations:
+            _show(examination)
+    if damage := [problem for examination in examinations for problem in examination.damage]:
+        raise BuildError("\n  ".join(["the bundle is damaged:", *damage]))
+    if failures := [f"{trial}: {failure}" for group in trials for trial, failure in group if failure]:
+        raise BuildError("\n".join(["these binaries do not load:", *failures]))
+    if arguments.load and any(trials):
+        console.say(f"ok: every binary that fits a device here loads ({sum(map(len, trials))} tried)")
+    elif arguments.load:
+        console.warn("no binary fits a device here, so none was loaded")
+
+
+def _as_json(examination: Examination, trials: Trials) -> dict[str, Any]:
+    manifest = examination.bundle.manifest
+    return {
+        "bundle": examination.bundle.place,
+        "devices": {target_id: target._asdict() for target_id, target in manifest.targets.items()},
+        "programs": list(map(_program_as_json, examination.programs)),
+        "damage": examination.damage,
+        "serves": list(map(asdict, audiences(manifest))),
+        "loads": [{"file": one.binary.file.path, "device": one.device.name, "failure": why} for one, why in trials],
+    }
+
+
+def _program_as_json(program: Examined) -> dict[str, Any]:
+    return {
+        "program": program.label,
+        "key": program.key,
+        "binaries": list(map(_binary_as_json, program.binaries)),
+        "kernels": program.kernels,
+        "here": [
+            {"device": one.name, "hit": bool(origin.tier), "reason": origin.reason} for one, origin in program.here
+        ],
+    }
+
+
+def _binary_as_json(binary: Binary) -> dict[str, Any]:
+    target, tier, recipe, (path, size, sha256), crc32 = binary
+    file = {"file": path, "size": size, "sha256": sha256, "crc32": crc32}
+    return {"device": target.id, "tier": tier, "recipe": recipe, **file, "device_name": target.name}
+
+
+def _show(examination: Examination) -> None:
+    programs, manifest = examination.programs, examination.bundle.manifest
+    contents = f"{counted(len(programs), 'program')}, built for {counted(len(manifest.targets), 'target')}"
+    print(f"{examination.bundle.place}: {contents}\n")
+    if manifest.targets:
+        _show_targets(examination)
+        _show_kernels(examination)
+    _show_verdicts(programs)
+    show_audiences(audiences(manifest), len(manifest.binaries))
+
+
+def _show_targets(examination: Examination) -> None:
+    manifest, rows = examination.bundle.manifest, []
+    every_binary = [binary for binaries in manifest.binaries.values() for binary in binaries]
+    for target_id, target in sorted(manifest.targets.items(), key=lambda item: (len(item[1].name), item[1].name)):
+        binaries = [binary for binary in every_binary if binary.target is target]
+        tiers = ", ".join(f"{count} {tier}" for tier, count in Counter(one.tier for one in binaries).items())
+        size = console.size(sum(binary.file.size for binary in binaries))
+        identity = identity_text(target.identity, "\n" if len(manifest.targets) <= 3 else "; ")
+        rows.append([target_id, target.name, tiers or "none", size, identity])
+    console.table(["id", "target", "binaries", "size", "identity"], rows, "Built for")
+
+
+def _show_kernels(examination: Examination) -> None:
+    names = {target_id: target.name for target_id, target in examination.bundle.manifest.targets.items()}
+    rows = [
+        [
+            one.label,
+            kernel["name"],
+            names.get(target_id),
+            *(kernel.get(name, "-") for name in _MEASURES),
+            _launches(kernel),
+        ]
+        for one in examination.programs
+        for target_id, kernels in one.kernels.items()
+        for kernel in kernels
+    ]
+    if len(rows) <= MAX_ROWS or len(names) == 1:
+        columns = ["program", "kernel", "target", *(name.replace("_", " ") for name in _MEASURES), "launches"]
+        console.table(columns, rows, "Kernels")
+    else:
+        print("For what the compilers said of each kernel on each target, use --json.\n")
+
+
+def _launches(kernel: Kernel) -> str:
+    if "launches" not in kernel:
+        return "any"
+    sizes = ", ".join(dict.fromkeys("x".join(shape.split("-")[:3]) for shape in kernel["launches"]))
+    others = "compile at first use" if kernel["jit"] else "run generic code"
+    return f"{sizes}; others {others}" if sizes else f"all {others}"
+
+
+def _show_verdicts(programs: Sequence[Examined]) -> None:
+    groups: dict[tuple[str, ...], list[str]] = {}
+    verdicts = [(program.label, device, origin) for program in programs for device, origin in program.here]
+    for label, device, origin in verdicts:
+        reason = origin.reason.replace(f"for {label}, ", "").replace("loaded the", "would load the")
+        row = (device.name, "hit" if origin.tier else "miss", reason)
+        groups.setdefault(row if len(verdicts) > MAX_ROWS // 2 else (*row, label), []).append(label)
+    rows = [
+        [labels[0] if len(labels) == 1 else counted(len(labels), "program"), *row[:3]] for row, labels in groups.items()
+    ]
+    if rows:
+        console.table(["program", "device", "result", "why"], rows, "On this machine")
+    else:
+        print("This machine has no OpenCL device to compare with.\n")

@@ -1,0 +1,65 @@
+"""`clkernels pack`."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from ..api import Project, Purpose
+from ..bundle.wheel import Pack, importable, write_wheel
+from ..errors import BuildError, ConfigError
+from ..settings import environment, targets
+from ..settings.config import Config
+from ..settings.pyproject import dig
+from . import console
+from .build import build_and_show
+
+
+def run(arguments: argparse.Namespace) -> None:
+    project = _of_recordings(arguments.recordings) if arguments.recordings else _of_table(arguments.project)
+    pack = Pack(arguments.name, arguments.version or str(dig(project.document, "project", "version") or "1.0"))
+    if pack.package in _own_names(project):
+        problem = f'"{pack.name}" would overwrite the project itself. Use a name such as "{pack.name}-kernels".'
+        raise ConfigError("--name", problem)
+    config = project.config
+    if arguments.target:
+        names = (name for listed in arguments.target for name in listed.split(","))
+        config = replace(config, targets=targets.checked("--target", names))
+    if arguments.no_jit:
+        config = _without_jit(config)
+    with tempfile.TemporaryDirectory(prefix="clkernels-pack-") as scratch:
+        bundle = Path(scratch, "bundle")
+        if not build_and_show(replace(project, config=config), bundle, Purpose.WHEEL).audiences:
+            console.warn("this pack has no binary, so it speeds up nothing")
+        console.say(f"wrote {write_wheel(pack, bundle, arguments.wheel_dir)}")
+
+
+def _of_recordings(paths: list[Path]) -> Project:
+    for path in paths:
+        if not path.is_file():
+            raise BuildError(f"there is no recording {path}. Make it with `clkernels record`.")
+    recordings = tuple(str(path.absolute()) for path in paths)
+    return Project(environment.overridden(Config(Path.cwd(), recordings=recordings)))
+
+
+def _of_table(root: Path) -> Project:
+    if not (root / "pyproject.toml").exists():
+        raise BuildError("there is nothing to pack. Name a recording, or run this in a project's root.")
+    return Project.read(root.absolute())
+
+
+def _own_names(project: Project) -> set[str]:
+    """What the project is installed and imported as."""
+    if not project.document:
+        return set()
+    root, names = project.config.root, {str(dig(project.document, "project", "name") or "")}
+    names.add((project.config.package or "").partition(".")[0])
+    names.update(path.parent.name for folder in (root, root / "src") for path in folder.glob("*/__init__.py"))
+    return set(map(importable, names))
+
+
+def _without_jit(config: Config) -> Config:
+    programs = {name: replace(one, settings=replace(one.settings, jit=False)) for name, one in config.programs.items()}
+    return replace(config, defaults=replace(config.defaults, jit=False), programs=programs)

@@ -1,0 +1,65 @@
+"""`clkernels trace`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+from dataclasses import asdict
+
+from ..errors import BuildError
+from ..observe import trace
+from ..observe.command import observed
+from ..observe.trace import Build, Trace
+from . import console
+from .console import counted
+
+_SHOWN_KERNELS = 4
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Give the exit status: the command's own if it failed."""
+    if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
+        raise BuildError(f"cannot write {arguments.json}. Name a file in a folder that exists.")
+    with observed() as run:
+        cache = run.scratch / "pocl"
+        status = run.run(arguments.command, "tracer", trace.variables(cache), lambda: None)
+        traced = trace.gather(run.notes, cache)
+    if arguments.json:
+        launches = [{"kernel": one.kernel, "shape": one.shape, "seconds": one.seconds} for one in traced.launches]
+        document = {"programs": list(map(asdict, traced.builds)), "launches": launches}
+        arguments.json.write_text(json.dumps(document, indent=1) + "\n", encoding="ascii")
+    if status:
+        console.warn(f"the command failed with status {status}")
+    if not traced.builds and not traced.launches:
+        console.warn("the command built no OpenCL program that could be seen. Do its processes keep PYTHONPATH?")
+        return status
+    _show(traced)
+    return status or int(arguments.require_hits and bool(traced.losses()))
+
+
+def _show(traced: Trace) -> None:
+    console.table(["kernels", "result", "time", "caller", "why"], map(_row, traced.builds), "\nPrograms")
+    if traced.launches:
+        rows = ([one.kernel, one.shape, _seconds(one.seconds)] for one in traced.launches)
+        console.table(["kernel", "shape", "time"], rows, "Launches that compiled")
+    hits = sum(build.hit for build in traced.builds)
+    counts = f"{counted(hits, 'hit')}, {counted(len(traced.builds) - hits, 'miss')}"
+    if not (losses := traced.losses()):
+        print(f"{counts}. Nothing compiled, so no time was lost.")
+        return
+    print(f"{counts}, and {counted(len(traced.launches), 'launch')} that compiled.", end=" ")
+    print(f"Time lost: {_seconds(sum(losses.values()))}.")
+    step, seconds = next(iter(losses.items()))
+    print(f"To win back {_seconds(seconds)}, {step}.")
+
+
+def _row(build: Build) -> list[str]:
+    more = len(build.kernels) - _SHOWN_KERNELS
+    kernels = ", ".join(build.kernels[:_SHOWN_KERNELS]) + (f" and {more} more" if more > 0 else "")
+    caller = build.caller.rpartition(f"site-packages{os.sep}")[2].removeprefix(os.getcwd() + os.sep)
+    return [kernels or "-", "hit" if build.hit else "miss", _seconds(build.seconds), caller, build.reason]
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 0.1 else f"{seconds * 1e3:.0f} ms"

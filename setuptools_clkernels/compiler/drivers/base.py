@@ -1,0 +1,80 @@
+"""What the pool asks of anything that compiles."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from ...plan.programs import Program
+from ...runtime.manifest import Target
+from ...settings.config import Config
+from ..diagnostics import tidy
+from ..process.job import Job, JobFailed, TimedOut
+from ..process.worker import SOURCE, DoesNotCompile, Kernel
+from ..process.workspace import Workspace
+from ..results import Compiled
+
+_EMPTY = Program("", "empty", "__kernel void empty(__global int *unused) {}\n")
+
+
+class CannotMake(Exception):
+    """Some targets can't be made on this machine."""
+
+    def __init__(self, targets: Sequence[str], remedy: str) -> None:
+        super().__init__(f"cannot build for {', '.join(targets)}: {remedy}")
+        self.targets = targets
+
+
+class Compiler(ABC):
+    """Makes binaries for its targets, all from one compilation."""
+
+    name: str  # for progress
+    family: str  # for failures, which are shown once for all compilers of a family
+    targets: list[Target]
+    remedy = "Repair, upgrade or remove that driver."  # if it compiles nothing
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.fault: str | None = None  # set once it is found to be broken
+        self._was_examined = False
+        self._lock = threading.Lock()
+
+    @abstractmethod
+    def compile(self, job: Job, program: Program) -> list[Compiled]:
+        """One for each target. Raises DoesNotCompile or JobFailed."""
+
+    @abstractmethod
+    def check(self, job: Job, program: Program) -> tuple[list[Kernel], str]:
+        """The kernels and the log, from the compiler's front end."""
+
+    def circumstances(self, program: Program) -> object:
+        """What on this machine shapes a binary, besides its recipe. The cache minds it; a merge of bundles doesn't."""
+        return None
+
+    def prepare(self, workspace: Workspace, programs: Sequence[Program]) -> None:  # noqa: B027 - most need nothing
+        """Do what is needed once, before these programs are compiled."""
+
+    def is_broken(self, workspace: Workspace) -> bool:
+        """Whether it fails on an empty kernel too. Ask this before blaming the user's kernel."""
+        with self._lock:
+            if not self._was_examined:
+                self._was_examined, self.fault = True, self._examine(workspace)
+        return self.fault is not None
+
+    def _examine(self, workspace: Workspace) -> str | None:
+        try:
+            with Job(workspace, self.config.timeout) as job:
+                self.check(job, _EMPTY)
+        except TimedOut:
+            return None
+        except (DoesNotCompile, JobFailed) as error:
+            return (
+                f"left out the driver of {self.family}. It is broken, as it can't compile an empty kernel. "
+                f"{self.remedy}\n{tidy(str(error), _EMPTY.text)}"
+            )
+        return None
+
+
+def write_source(job: Job, program: Program) -> None:
+    (job.folder / SOURCE).write_text(program.text, encoding="utf-8", newline="\n")

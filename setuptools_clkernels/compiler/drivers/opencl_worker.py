@@ -1,0 +1,138 @@
+"""What a worker does with any OpenCL driver."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...runtime import repair
+from ...runtime.identity import Identity, describe, identify
+from ..process.worker import EXPORT, SOURCE, DoesNotCompile, Kernel
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+
+def open_devices() -> list[cl.Device]:
+    import pyopencl as cl
+
+    found = []
+    with suppress(cl.Error):  # no platform at all
+        for platform in cl.get_platforms():
+            with suppress(cl.Error, UnicodeError):  # one that is broken or empty
+                for device in platform.get_devices():
+                    repair.mend(device)
+                    describe(device)
+                    found.append(device)
+    return found
+
+
+def open_context(identity: Identity) -> cl.Context:
+    """A context of one device: in one of several, PoCL mixes up whose binary is whose."""
+    import pyopencl as cl
+
+    for device in open_devices():
+        if identify(device) == identity:
+            return cl.Context([device])
+    raise LookupError("the device is no longer there")
+
+
+def list_devices(devices: Sequence[cl.Device]) -> list[dict[str, Any]]:
+    import pyopencl as cl
+
+    types = {name.lower(): getattr(cl.device_type, name) for name in ("CPU", "GPU", "ACCELERATOR", "CUSTOM")}
+    return [
+        {
+            **describe(device)._asdict(),
+            "platform": device.platform.name,
+            "platform_version": device.platform.version,
+            "types": [name for name, bit in types.items() if device.type & bit],
+            "cores": device.max_compute_units,
+            "embedded_library": repair.library_of(device),
+        }
+        for device in devices
+    ]
+
+
+def build(context: cl.Context, options: Sequence[str]) -> cl.Program:
+    import pyopencl as cl
+
+    program = cl.Program(context, Path(SOURCE).read_text(encoding="utf-8"))
+    try:
+        return program.build(options)  # type: ignore[no-any-return]
+    except cl.Error as error:
+        if error.code in (cl.status_code.BUILD_PROGRAM_FAILURE, cl.status_code.INVALID_BUILD_OPTIONS):
+            raise DoesNotCompile(_log(program) or f"the driver refused it, with the options {list(options)}") from None
+        raise
+
+
+def _log(program: cl.Program) -> str:
+    import pyopencl as cl
+
+    log = program.get_build_info(program.devices[0], cl.program_build_info.LOG)  # type: ignore[no-untyped-call]
+    return str(log).strip()
+
+
+def kernels_of(program: cl.Program, options: Sequence[str]) -> list[Kernel]:
+    """All that a caller can ask of each kernel."""
+    import pyopencl as cl
+
+    try:
+        kernels = program.all_kernels()
+    except cl.Error:  # Intel's way of saying that there are none
+        return []
+    facts = [_facts(kernel, program.devices[0], "-cl-kernel-arg-info" in options) for kernel in kernels]
+    return sorted(facts, key=lambda kernel: kernel["name"])
+
+
+def _facts(kernel: cl.Kernel, device: cl.Device, has_argument_info: bool) -> Kernel:
+    import pyopencl as cl
+
+    def of_arguments(query: int) -> list[object]:
+        """OpenCL promises these only under -cl-kernel-arg-info."""
+        indices = range(kernel.num_args)
+        return [_answer(kernel.get_arg_info, index, query) if has_argument_info else None for index in indices]
+
+    group, argument = cl.kernel_work_group_info, cl.kernel_arg_info
+    qualities = (argument.TYPE_NAME, argument.ADDRESS_QUALIFIER, argument.ACCESS_QUALIFIER, argument.TYPE_QUALIFIER)
+    return {
+        "name": kernel.function_name,
+        "arguments": of_arguments(argument.NAME),
+        "argument_types": [list(one) for one in zip(*map(of_arguments, qualities), strict=True)],
+        "attributes": _answer(kernel.get_info, cl.kernel_info.ATTRIBUTES),
+        "required_size": list(kernel.get_work_group_info(group.COMPILE_WORK_GROUP_SIZE, device)),
+        "local_memory": kernel.get_work_group_info(group.LOCAL_MEM_SIZE, device),
+        "private_memory": kernel.get_work_group_info(group.PRIVATE_MEM_SIZE, device),
+        "work_group_limit": kernel.get_work_group_info(group.WORK_GROUP_SIZE, device),
+        "preferred_multiple": _answer(kernel.get_work_group_info, group.PREFERRED_WORK_GROUP_SIZE_MULTIPLE, device),
+    }
+
+
+def _answer(ask: Callable[..., object], *question: object) -> object:
+    import pyopencl as cl
+
+    try:
+        return ask(*question)
+    except cl.Error:
+        return None
+
+
+def check(context: cl.Context, options: Sequence[str]) -> tuple[list[Kernel], str]:
+    program = build(context, options)
+    return kernels_of(program, options), _log(program)
+
+
+def export(context: cl.Context, options: Sequence[str]) -> list[Kernel]:
+    program = build(context, options)
+    if kernels := kernels_of(program, options):
+        Path(EXPORT).write_bytes(program.binaries[0])
+    return kernels
+
+
+def trial(context: cl.Context, options: Sequence[str]) -> list[Kernel]:
+    """Load the exported binary as the runtime will, and release it again: some faults show only then."""
+    import pyopencl as cl
+
+    return kernels_of(cl.Program(context, context.devices, [Path(EXPORT).read_bytes()]).build(options), options)

@@ -1,0 +1,106 @@
+"""One PoCL binary for every CPU of a class, such as all with AVX2.
+
+It holds machine code alone. IR for one class, compiled at a launch on another, silently gives wrong answers.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ...plan.programs import Program
+from ...runtime import cpu, pocl_header
+from ...runtime.manifest import Target
+from ...runtime.matching import TARGET
+from ...settings.targets import X86_64_V3, X86_64_V4
+from .. import devices
+from ..process.job import Call, Job, JobFailed
+from ..process.worker import Kernel
+from ..process.workspace import Workspace
+from . import opencl_worker
+from .base import CannotMake
+from .pocl import PoCL
+from .pocl_worker import open_context_as
+
+
+class CpuClass(NamedTuple):
+    cpu: str  # as LLVM names it
+    built_ins: str  # as PoCL names its library of built-in functions
+    needs: str
+
+
+CLASSES = {
+    X86_64_V3: CpuClass(cpu.HASWELL, "avx2", "AVX2"),
+    X86_64_V4: CpuClass(cpu.SKYLAKE_AVX512, "avx512", "AVX-512"),
+}
+
+
+class PoCLForClass(PoCL):
+    def __init__(self, native: PoCL, target: Target) -> None:
+        super().__init__(native.device, native.config)
+        self.name = self.family = target.name
+        self.targets, self.finder = [target], native.finder
+
+    def keeps_ir(self, program: Program) -> bool:
+        return False
+
+    def unedited(self, job: Job, program: Program, unknown: pocl_header.UnknownFormat) -> bytes:
+        raise JobFailed(f"the IR can't be taken out of this PoCL's binary, which is unknown to us ({unknown})")
+
+    def load(self, job: Job, binary: bytes, options: Sequence[str]) -> list[Kernel]:
+        """On the device as it usually is, and relabelled for it, as on a user's machine."""
+        return super().load(job, pocl_header.fitted(binary, self.targets[0].identity, self.device.identity), options)
+
+
+def compiler_for(workspace: Workspace, seconds: float, native: PoCL, name: str) -> PoCLForClass:
+    device, wanted = native.device, CLASSES[name]
+    identity, features = device.identity, cpu.CLASS_FEATURES[wanted.cpu]
+    pocl = f"PoCL {identity['driver version']}"
+    without_cpu = re.match(r"\w+-x86_64-\w+-linux-gnu", identity["CPU target"])
+    if not without_cpu:
+        raise CannotMake([name], f"{pocl} is not for x86-64 Linux. Build on such a machine.")
+    if not set(features.split()) <= set(identity["CPU features"].split()):
+        raise CannotMake([name], f"this CPU lacks {wanted.needs}. Build on one that has it.")
+    built = {
+        **{field: identity[field] for field in ("driver", "driver version", "LLVM version")},
+        TARGET: name,
+        "CPU target": without_cpu[0],
+        "CPU features": features,
+    }
+    compiler = PoCLForClass(native, Target(f"{name} ({pocl})", device.platform, built, device.abilities))
+
+    if device.embedded_library:
+        library = _with_built_ins(workspace, Path(device.embedded_library), wanted.built_ins)
+        compiler.opening = Call(open_context_as, identity=identity, library=str(library), cpu=wanted.cpu)
+        return compiler
+    compiler.variables = {**device.variables, "POCL_KERNELLIB_NAME": wanted.built_ins, "POCL_LLVM_CPU_NAME": None}
+    expected = {**identity, "CPU target": f"{without_cpu[0]}-{wanted.cpu}"}
+    try:
+        # A PoCL that doesn't know the variable ignores it silently, so see what it made of it.
+        found = [one.identity for one in devices.listed(workspace, seconds, compiler.variables)]
+    except JobFailed as failure:
+        raise CannotMake([name], f"{pocl} fails when it is asked for another CPU: {failure}") from None
+    if expected not in found:
+        remedy = "Use the PoCL of PyPI, Debian, Ubuntu 24.04 or conda-forge."
+        raise CannotMake([name], f"{pocl} compiles only for the CPU that it runs on. {remedy}")
+    compiler.opening = Call(opencl_worker.open_context, identity=expected)
+    return compiler
+
+
+def _with_built_ins(workspace: Workspace, library: Path, built_ins: str) -> Path:
+    """A link to PyPI's PoCL, in a tree of links where every library of built-in functions is the one named.
+
+    That PoCL picks its built-ins by the CPU's features alone, and finds them relative to its own path.
+    """
+    inside = Path("pocl_binary_distribution", ".libs")
+    tree, real = workspace.temporary_folder(), library.absolute().parents[2] / inside
+    links = {tree / "pyopencl/.libs" / library.name: library.resolve()}
+    for path in (*real.glob("*.so*"), *real.glob("share/pocl/*")):
+        chosen = path.with_name(f"{path.name.rpartition('-')[0]}-{built_ins}.bc") if path.suffix == ".bc" else path
+        links[tree / inside / path.relative_to(real)] = chosen
+    for link, target in links.items():
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(target)
+    return tree / "pyopencl/.libs" / library.name

@@ -1,0 +1,130 @@
+"""Calls functions in worker processes, with a private folder, a clean environment and one time limit."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ...runtime.environment import CODE_VARIABLES
+from .worker import REPLY, REQUEST, DoesNotCompile
+from .workspace import Workspace
+
+# Workers run without CODE_VARIABLES, and without these, which might change the limits that code is made for.
+_STRAY = re.compile(
+    "PYOPENCL_|POCL_|OCLGRIND_|AMD_OCL_|CL_CONFIG_|IGC_|CLOVER_|NPY_(DIS|EN)ABLE_CPU|CUDA_FORCE_|PTXAS_"
+    "|CPATH$|C_INCLUDE_PATH$|CCC_OVERRIDE_OPTIONS$|CLKERNELS_NOTES$"
+)
+# Those among them that say which devices exist, or that a driver needs in order to compile at all.
+_KEPT = re.compile(
+    r"POCL_(DEVICES|KERNELLIB_NAME|LLVM_CPU_NAME|MAX_PTHREAD_COUNT|CPU_MAX_CU_COUNT|CUDA_TOOLKIT_PATH)"
+    r"|POCL_(PATH_\w+|ARGS_\w+|\w+_PARAMETERS)|IGC_EnableDPEmulation"
+)
+_BOOT = f"import sys; sys.path[:] = sys.argv[2:]; from {__package__}.worker import main; main(sys.argv[1])"
+
+Variables = Mapping[str, str | None]  # None takes a variable away
+_NONE: Variables = {}
+
+
+class JobFailed(Exception):
+    """A worker crashed, ran out of time or was refused by the driver. The program's text may be fine."""
+
+
+class TimedOut(JobFailed):
+    pass
+
+
+class Call:
+    """A function that a worker is to call, with arguments that JSON can hold."""
+
+    def __init__(self, function: Callable[..., Any], **arguments: Any) -> None:
+        self.request = {"module": function.__module__, "function": function.__name__, "arguments": arguments}
+
+
+def clean_environment() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in CODE_VARIABLES and (not _STRAY.match(name) or _KEPT.fullmatch(name))
+    }
+
+
+def _search_path() -> list[str]:
+    """Ours, which under pip is the build's own, without the project's modules, which might hide pyopencl's."""
+    here = os.getcwd()
+    return [path for path in map(os.path.abspath, sys.path) if path != here] + [str(Path(__file__).parents[3])]
+
+
+class Job:
+    def __init__(self, workspace: Workspace, seconds: float) -> None:
+        self.workspace, self.seconds = workspace, seconds
+        self.deadline = time.monotonic() + seconds
+
+    def __enter__(self) -> Job:
+        self.folder = Path(tempfile.mkdtemp(dir=self.workspace.scratch))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def call(self, opening: Call, work: Call, *, cache: str = "cache", variables: Variables = _NONE) -> Any:
+        """Make the two calls in a new process. Those that name the same `cache` share the driver's cache folder."""
+        reply, private = self.folder / REPLY, self.folder / cache
+        private.mkdir(exist_ok=True)
+        reply.unlink(missing_ok=True)
+        (self.folder / REQUEST).write_text(json.dumps([opening.request, work.request]), encoding="ascii")
+        isolation = {
+            **dict.fromkeys(("XDG_CACHE_HOME", "POCL_CACHE_DIR", "TMPDIR"), str(private)),
+            **dict.fromkeys(("PYOPENCL_NO_CACHE", "CUDA_CACHE_DISABLE", "OPENBLAS_NUM_THREADS"), "1"),
+            "MESA_SHADER_CACHE_DISABLE": "true",
+            "CLKERNELS_LOAD": "source",  # an installed pack must not answer for the compiler
+        }
+        command = [*self.workspace.launcher, sys.executable, "-c", _BOOT, str(self.folder), *_search_path()]
+        self.run(command, "the worker", {**isolation, **variables})
+        try:
+            ((outcome, value),) = json.loads(reply.read_text(encoding="ascii")).items()
+        except (OSError, ValueError, AttributeError):
+            raise self.failure("the worker ended without an answer") from None
+        if outcome == "result":
+            return value
+        raise DoesNotCompile(value) if outcome == "log" and not self._disk_is_full() else self.failure(value)
+
+    def run(self, command: Sequence[str], name: str, variables: Variables = _NONE) -> str:
+        """Run a command within the time that is left, and give the end of its output."""
+        environment = {name: value for name, value in {**clean_environment(), **variables}.items() if value is not None}
+        if environment.get("OCL_ICD_FILENAMES") == "":
+            del environment["OCL_ICD_FILENAMES"]  # an empty one corrupts the ICD loader's heap
+        status = self.workspace.run(command, environment, self.folder / "log", self.deadline - time.monotonic())
+        if status is None:
+            raise TimedOut(f"{name} timed out after {self.seconds:g} s (see tool.clkernels.timeout)")
+        if status < 0:
+            raise self.failure(f"{name} crashed ({signal.strsignal(-status)})")
+        if status:
+            raise self.failure(f"{name} failed with status {status}")
+        return self._output()
+
+    def failure(self, what: str) -> JobFailed:
+        """What happened, with its likely cause and the last words of the last process."""
+        output = self._output()
+        if self._disk_is_full():
+            what += f"; no space is left on the disk of {tempfile.gettempdir()}"
+        elif re.search("[Ll]inking|linker", output) and not shutil.which("ld"):
+            what += "; PoCL needs the linker `ld` on PATH, so install binutils"
+        last = ["".join(filter(str.isprintable, line))[:200] for line in output.strip().splitlines()[-3:]]
+        return JobFailed("\n  ".join([what, *last]))
+
+    def _output(self) -> str:
+        with (self.folder / "log").open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - (1 << 20)))
+            return log.read().decode(errors="replace")
+
+    def _disk_is_full(self) -> bool:
+        return shutil.disk_usage(self.folder).free < 1 << 20

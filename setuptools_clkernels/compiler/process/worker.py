@@ -1,0 +1,42 @@
+"""The inside of a worker process.
+
+A request and its reply are files in the job's folder, so whatever a driver prints is harmless. A request has
+two calls. The first opens something, such as a device, and the second gets that as its first argument.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+REQUEST, REPLY = "request.json", "reply.json"
+SOURCE, EXPORT = "source.txt", "export.bin"  # in the job's folder, for a program's text and its binary
+
+Kernel = dict[str, Any]  # what the compiler reported of one kernel
+
+
+class DoesNotCompile(Exception):
+    """The compiler rejected the program. The text is its log."""
+
+
+def main(folder: str) -> None:
+    warnings.simplefilter("ignore")
+    opening, work = json.loads(Path(folder, REQUEST).read_text(encoding="ascii"))
+    try:
+        opened = _call(opening)  # before leaving the working directory, as drivers may be named by relative paths
+        os.chdir(folder)  # compilers search the working directory for headers
+        reply = {"result": _call(work, opened)}
+    except DoesNotCompile as error:
+        reply = {"log": str(error)}
+    except Exception as error:
+        reply = {"failure": f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"}
+    Path(folder, REPLY).write_text(json.dumps(reply), encoding="ascii")
+    os._exit(0)  # drivers are known to crash or hang as they unload
+
+
+def _call(call: dict[str, Any], *first: object) -> Any:
+    return getattr(importlib.import_module(call["module"]), call["function"])(*first, **call["arguments"])

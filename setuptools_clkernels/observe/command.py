@@ -1,0 +1,108 @@
+"""Runs a command with an observer in each of its Python processes. Nothing of it outlives a signal."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..errors import BuildError
+
+_STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_GRACE_SECONDS = 3
+
+
+class Observed:
+    """A temporary folder for one run, where its notes are kept."""
+
+    def __init__(self, scratch: Path, signals: list[int]) -> None:
+        self.scratch, self.notes, self._signals = scratch, scratch / "notes", signals
+        self.notes.mkdir()
+
+    def run(
+        self, command: Sequence[str], observer: str, variables: Mapping[str, str], waiting: Callable[[], None]
+    ) -> int:
+        """Give the status as a shell would. `waiting` is called often while the command runs."""
+        package, site = Path(__file__).parent.parent, self.scratch / "site"
+        shutil.copytree(package, site / "_clkernels_recorder", copy_function=shutil.copyfile)
+        shutil.copyfile(package / "observe" / "sitecustomize.py", site / "sitecustomize.py")
+        environment = {
+            **os.environ,
+            **variables,
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")])),
+            "CLKERNELS_NOTES": str(self.notes),
+            "CLKERNELS_OBSERVER": observer,
+        }
+        try:
+            # Left to itself, Windows would find "python" beside the base interpreter before it looked on PATH.
+            child = subprocess.Popen([shutil.which(command[0]) or command[0], *command[1:]], env=environment)
+        except OSError as error:
+            raise BuildError(f"cannot run {command[0]}: {error.strerror}") from None
+        while not self._signals:
+            try:
+                status = child.wait(0.1)
+            except subprocess.TimeoutExpired:
+                waiting()
+            else:
+                return status if status >= 0 else 128 - status
+        _stop(child, self._signals[0])
+        return 128 + self._signals[0]
+
+
+@contextmanager
+def observed() -> Iterator[Observed]:
+    """Within this, a signal only stops the command, so that the caller can still save what was noted."""
+    signals: list[int] = []
+    handled = [number for number in _STOPPING if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
+    earlier = {number: signal.signal(number, lambda number, frame: signals.append(number)) for number in handled}
+    try:
+        with tempfile.TemporaryDirectory(prefix="clkernels-observe-", ignore_cleanup_errors=True) as scratch:
+            yield Observed(Path(scratch), signals)
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _stop(child: subprocess.Popen[bytes], number: int) -> None:
+    """Pass a signal on to the command and its descendants, and then kill those that stay."""
+    family = _family(child.pid)
+    if number == signal.SIGINT:  # from a terminal they have it already, and a second one would cut their clean-up short
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(_GRACE_SECONDS)
+    _signal_all(family, number)
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while time.monotonic() < deadline and (child.poll() is None or family & _parents().keys()):
+        time.sleep(0.05)
+    _signal_all(family & _parents().keys(), getattr(signal, "SIGKILL", signal.SIGTERM))
+    child.kill()
+    child.wait()
+
+
+def _signal_all(processes: set[int], number: int) -> None:
+    for process in processes:
+        with suppress(OSError):
+            os.kill(process, number)
+
+
+def _family(ancestor: int) -> set[int]:
+    parents, family = _parents(), {ancestor}
+    while born := {process for process, parent in parents.items() if parent in family} - family:
+        family |= born
+    return family
+
+
+def _parents() -> dict[int, int]:
+    """The parent of each running process. Empty where there is no /proc."""
+    parents = {}
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError, ValueError):  # it has just ended
+            state, parent = path.read_bytes().rpartition(b")")[2].split()[:2]
+            if state != b"Z":
+                parents[int(path.parent.name)] = int(parent)
+    return parents

@@ -1,0 +1,28 @@
+"""Starts an observer in each Python process of a command, once that process imports pyopencl.
+
+A copy of this file is put on PYTHONPATH beside a copy of this package, as the command's Python need not have
+setuptools-clkernels installed.
+"""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+
+_COPY = "_clkernels_recorder"
+
+
+def _start(notes: str, observer: str) -> None:
+    startup = importlib.import_module(f"{_COPY}.bundle.startup")  # now, while sys.path is sure to reach it
+    startup.after_pyopencl(lambda: importlib.import_module(f"{_COPY}.observe.{observer}").install(notes))
+
+
+if __name__ == "sitecustomize":
+    if os.environ.get("CLKERNELS_NOTES"):
+        _start(os.environ["CLKERNELS_NOTES"], os.environ.get("CLKERNELS_OBSERVER", "recorder"))
+    # This file hides any sitecustomize that the environment has of its own. It must not start an outer observer.
+    _rest = [entry for entry in sys.path if not os.path.isdir(os.path.join(entry, _COPY))]
+    _hidden = importlib.machinery.PathFinder.find_spec("sitecustomize", _rest)
+    if _hidden and _hidden.loader:
+        _hidden.loader.exec_module(importlib.util.module_from_spec(_hidden))

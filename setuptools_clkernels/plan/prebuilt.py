@@ -1,0 +1,34 @@
+"""The bundles from other machines that the table's `prebuilt` names."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path, PurePosixPath
+
+from ..settings.config import Config
+from ..settings.pyproject import TABLE
+from . import patterns
+
+
+class PrebuiltFolders:
+    def __init__(self, config: Config) -> None:
+        self._root = root = config.root
+        self._by_pattern = {
+            pattern: [root / path for path in patterns.matches(root, pattern) if (root / path).is_dir()]
+            for pattern in config.prebuilt
+        }
+
+    def present(self) -> list[Path]:
+        return list(dict.fromkeys(folder for folders in self._by_pattern.values() for folder in folders))
+
+    def required(self) -> list[Path]:
+        """The same, but a pattern that matches nothing is a mistake."""
+        for pattern, folders in self._by_pattern.items():
+            if not folders:
+                advice = "Make such a bundle with `clkernels build --out`."
+                raise patterns.no_match(self._root, f"{TABLE}.prebuilt", pattern, advice)
+        return self.present()
+
+    def would_include(self, folder: Path) -> bool:
+        place = PurePosixPath(Path(os.path.relpath(folder, self._root)).as_posix())
+        return any(place.match(os.path.normpath(pattern)) for pattern in self._by_pattern)

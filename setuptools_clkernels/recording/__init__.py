@@ -1,1 +1,0 @@
-"""Recordings: the programs that a command built at run time, and how it launched them."""

@@ -1,0 +1,30 @@
+"""Guesses about a program's text. They are good for messages, and never decide what runs."""
+
+from __future__ import annotations
+
+import re
+
+_KERNEL = re.compile(r"kernel\s+(?:__attribute__\s*\(\(.*\)\)\s*)?void\s+(\w+)\s*\(", re.IGNORECASE)
+_TOKEN = re.compile(r"\w+|\S")
+_SHOWN = 3
+
+
+def kernel_names(text: str) -> list[str]:
+    """The kernels that a text seems to define."""
+    return list(dict.fromkeys(_KERNEL.findall(text)))
+
+
+def program_name(source: str | bytes) -> str:
+    """Such as "the program with blur, edges"."""
+    names = kernel_names(source if isinstance(source, str) else source.decode(errors="replace"))
+    if not names:
+        return "a program"
+    return f"the program with {', '.join(names[:_SHOWN])}{', ...' if len(names) > _SHOWN else ''}"
+
+
+def is_reordering(text: str, other: str) -> bool:
+    """Whether two texts are the same tokens in another order."""
+    if len(text) != len(other):
+        return False
+    tokens, other_tokens = _TOKEN.findall(text), _TOKEN.findall(other)
+    return tokens != other_tokens and sorted(tokens) == sorted(other_tokens)

@@ -1,0 +1,56 @@
+"""[tool.clkernels], checked and frozen."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .launch import Launch
+from .pyproject import TABLE
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What can be set for one program, or for all."""
+
+    include_dirs: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+    defines: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    local_sizes: tuple[Launch, ...] = ()
+    requires: tuple[str, ...] = ()
+    jit: bool = True
+
+
+@dataclass(frozen=True)
+class ProgramTable:
+    key: str
+    settings: Settings
+    sources: tuple[str, ...] = ()
+    own: frozenset[str] = frozenset()  # the settings that it gives itself
+
+    def key_of(self, setting: str) -> str:
+        """The dotted key that a setting came from."""
+        return f"{self.key if setting.replace('-', '_') in self.own else TABLE}.{setting}"
+
+
+@dataclass(frozen=True)
+class Config:
+    root: Path
+    defaults: Settings = field(default_factory=Settings)
+    programs: Mapping[str, ProgramTable] = field(default_factory=dict)
+    package: str | None = None
+    files: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ("all",)
+    targets: tuple[str, ...] = ()
+    autoload: bool = False
+    require_binaries: bool = False
+    timeout: float = 600
+    cubin: bool = True
+    recordings: tuple[str, ...] = ()
+    prebuilt: tuple[str, ...] = ()
+
+    @property
+    def uses_devices(self) -> bool:
+        return any(device.lower() != "none" for device in self.devices)
