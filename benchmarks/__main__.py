@@ -2,7 +2,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from . import building, corpus, example, recorded
+from . import building, corpus, cpu_target, example, nvidia, packs, recorded
 from .harness import Bench
 
 BENCHMARKS = {
@@ -11,6 +11,14 @@ BENCHMARKS = {
     "corpus": corpus.run,
     "recorded": recorded.run,
     "misses": recorded.misses,
+    "cpu-target": cpu_target.run,
+    "nvidia-record": nvidia.record,
+    "nvidia-build": nvidia.build,
+    "nvidia-run": nvidia.run,
+    "nvidia-ptx": nvidia.compare_ptx,
+    "packs": packs.run,
+    "startup": packs.startup,
+    "many-sizes": packs.many_sizes,
     "parallel": building.parallel,
     "rebuild": building.rebuild,
     "scale": building.scale,
@@ -21,8 +29,9 @@ parser.add_argument("names", nargs="+", choices=BENCHMARKS)
 parser.add_argument("--runs", type=int, default=7, help="fresh processes for each figure (default: %(default)s)")
 parser.add_argument("--gpu", action="store_true", help="use an NVIDIA GPU instead of the embedded PoCL")
 parser.add_argument("--system", action="store_true", help="use what PYOPENCL_CTX and CLKERNELS_DEVICES select")
+parser.add_argument("--chart", type=Path, metavar="FILE", help="have `example` draw its first table as SVG")
 arguments = parser.parse_args()
 for name in arguments.names:
     print(f"\n## {name}\n", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        BENCHMARKS[name](Bench(Path(folder), arguments.runs, arguments.gpu, arguments.system))
+        BENCHMARKS[name](Bench(Path(folder), arguments.runs, arguments.gpu, arguments.system, arguments.chart))

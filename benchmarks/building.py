@@ -1,12 +1,11 @@
 """How long builds take: in parallel, again, and at scale."""
 
 import statistics
-import sys
 
 from . import corpus
-from .harness import FROM_SOURCE, median
+from .harness import CLKERNELS, FROM_SOURCE, median
 
-BUILD = [sys.executable, "-m", "setuptools_clkernels", "build"]
+BUILD = [*CLKERNELS, "build"]
 SMALL = "#include <{0}.h>\n__kernel void k(__global float *x) {{ x[get_global_id(0)] *= FACTOR; }}\n"
 
 

@@ -2,10 +2,9 @@
 
 import json
 import statistics
-import sys
 import zipfile
 
-from .harness import FROM_SOURCE, HERE, show_race
+from .harness import FROM_SOURCE, HERE, PIP, show_race
 
 CORPUS = json.loads((HERE / "corpus.json").read_text(encoding="utf-8"))
 DOWNLOADS = HERE.parent / ".work" / "corpus"
@@ -14,7 +13,7 @@ DOWNLOADS = HERE.parent / ".work" / "corpus"
 def project(bench):
     """The corpus as a project. The kernels are their authors', so they are downloaded, and never committed."""
     if len(list(DOWNLOADS.glob("*.whl"))) < len(CORPUS["wheels"]):
-        bench.execute([sys.executable, "-m", "pip", "download", "--no-deps", "-d", DOWNLOADS, *CORPUS["wheels"]])
+        bench.execute([*PIP, "download", "--no-deps", "-d", DOWNLOADS, *CORPUS["wheels"]])
     table, files = 'include-dirs = ["include"]\n', {}
     for program in CORPUS["programs"]:
         table += f"[tool.clkernels.programs.{program['name']}]\n"
@@ -47,7 +46,10 @@ def run(bench):
         ways["PTX"] = (load, bench.install(root))
     else:
         ways["source, warm cache"] = (load, bench.warm(load, site | FROM_SOURCE))
-    results = bench.race(ways)
+    compare(bench.race(ways))
+
+
+def compare(results):
     tiers = results["ours"][0]["tiers"]
     print(f"{len(tiers)} programs, {results['ours'][0]['kernels']} kernels, loaded as:", end=" ")
     print(", ".join(f"{tiers.count(tier)} {tier or 'source'}" for tier in dict.fromkeys(tiers)))
@@ -56,6 +58,6 @@ def run(bench):
     def each(way):
         return [statistics.median(times) for times in zip(*(run["each"] for run in results[way]), strict=True)]
 
-    for way in ways.keys() - {"ours"}:
+    for way in results.keys() - {"ours"}:
         gains = [theirs / ours for theirs, ours in zip(each(way), each("ours"), strict=True)]
-        print(f"  median gain of a program over {way}: {statistics.median(gains):.1f}x")
+        print(f"  median gain of a program over {way}: {statistics.median(gains):.2f}x")

@@ -3,11 +3,17 @@
 import shutil
 import statistics
 
+from . import chart
 from .harness import FROM_SOURCE, HERE, NO_LINKER, median, same_answers, show_race
 
 
+def project(bench):
+    leftovers = shutil.ignore_patterns("build", "*.egg-info", "_clkernels")
+    return shutil.copytree(HERE.parent / "example_project", bench.fresh() / "example", ignore=leftovers)
+
+
 def installed(bench):
-    return bench.install(shutil.copytree(HERE.parent / "example_project", bench.fresh() / "example"))
+    return bench.install(project(bench))
 
 
 def gain(bench):
@@ -36,10 +42,16 @@ def run(bench):
     results = bench.race(ways, 3 * bench.runs)
     show_race(results)
     same_answers(results)
+    if bench.chart:
+        bench.chart.write_text(chart.draw({way: median(findings) for way, findings in results.items()}))
 
     if not bench.gpu:
         loaders_cost(bench, site, ours)
 
+    kernel_speed(bench, site)
+
+
+def kernel_speed(bench, site):
     print("Kernel time from the binary over that from source, 2048x2048:")
     speeds = bench.race({"speed": (["example_speed"], site)})["speed"]
     for kernel in speeds[0]:
@@ -57,8 +69,8 @@ def loaders_cost(bench, site, ours):
     show_race(results)
     floors = results.pop("floor")
     for way, findings in results.items():
-        ratios = [mine["seconds"] / floor["seconds"] for mine, floor in zip(findings, floors, strict=True)]
-        print(f"  {way}, over the floor: {statistics.median(ratios):.3f} (median of {len(ratios)} rounds)")
+        extra = [mine["seconds"] - floor["seconds"] for mine, floor in zip(findings, floors, strict=True)]
+        print(f"  {way}, over the floor: {statistics.median(extra) * 1e3:.1f} ms (median of {len(extra)} rounds)")
 
     found = bench.race({"import": (["import_cost"], bench.install(project_without_import(bench)))})["import"]
     print(f"Getting `kernels`: {median(found) * 1e3:.2f} ms, {median(found, 'kilobytes'):.0f} kB")

@@ -7,12 +7,15 @@ import subprocess
 import sys
 import tempfile
 import time
+import venv
 from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 FROM_SOURCE = {"CLKERNELS_LOAD": "source"}
-NO_LINKER = {"PATH": ""}  # PoCL can't compile a launch without `ld`, and aborts if it has to
+NO_LINKER = {"PATH": ""}  # PoCL 3 aborts if it has to compile a launch without `ld`
+CLKERNELS = [sys.executable, "-m", "setuptools_clkernels"]
+PIP = [sys.executable, "-m", "pip"]
 
 
 @dataclass
@@ -21,6 +24,7 @@ class Bench:
     runs: int
     gpu: bool
     system: bool
+    chart: Path | None
 
     def driver(self):
         if self.gpu:
@@ -61,16 +65,34 @@ class Bench:
             (root / name).write_text(text, encoding="utf-8")
         return root
 
+    def wheel(self, project, variables=()):
+        folder = self.fresh()
+        self.execute([*PIP, "wheel", "--no-build-isolation", "--no-deps", "-w", folder, project], variables)
+        return next(folder.iterdir())
+
     def install(self, project, variables=()):
         """Build a project's wheel, install it, and give the variable that makes it importable."""
-        wheels, site, pip = self.fresh(), self.fresh(), [sys.executable, "-m", "pip"]
-        self.execute([*pip, "wheel", "--no-build-isolation", "--no-deps", "-w", wheels, project], variables)
-        self.execute([*pip, "install", "--no-index", "--no-deps", "--target", site, *wheels.iterdir()])
+        return self.install_wheel(self.wheel(project, variables))
+
+    def install_wheel(self, wheel):
+        site = self.fresh()
+        self.execute([*PIP, "install", "--no-index", "--no-deps", "--target", site, wheel])
         return {"PYTHONPATH": os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))}
+
+    def environment(self, *packs):
+        """A virtual environment with these packs and this Python's packages, as the variable that selects it."""
+        folder = self.fresh()
+        venv.create(folder, symlinks=True)
+        (site,) = folder.glob("lib/*/site-packages")
+        (site / "outer.pth").write_text("\n".join(sys.path[1:]))
+        if packs:
+            self.execute([*PIP, "install", "--no-index", "--no-deps", "--target", site, *packs])
+        return {"PROBE_PYTHON": str(folder / "bin/python")}
 
     def probe(self, arguments, variables=()):
         """Run a script of `probes/`, which prints its findings as its last line."""
-        return json.loads(self.execute(probe_command(*arguments), variables).stdout.splitlines()[-1])
+        command = probe_command(*arguments, python=dict(variables).get("PROBE_PYTHON", sys.executable))
+        return json.loads(self.execute(command, variables).stdout.splitlines()[-1])
 
     def warm(self, arguments, variables):
         """`variables` with a cache that one run has filled."""
@@ -84,8 +106,8 @@ class Bench:
         return {name: [findings[name] for findings in rounds] for name in ways}
 
 
-def probe_command(script, *arguments):
-    return [sys.executable, HERE / "probes" / f"{script}.py", *map(str, arguments)]
+def probe_command(script, *arguments, python=sys.executable):
+    return [python, HERE / "probes" / f"{script}.py", *map(str, arguments)]
 
 
 def median(findings, field="seconds"):

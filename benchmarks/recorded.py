@@ -1,8 +1,6 @@
 """Unmodified libraries that make their kernels at run time: record, build a wheel, intercept."""
 
-import sys
-
-from .harness import FROM_SOURCE, NO_LINKER, median, probe_command, same_answers, show_race
+from .harness import CLKERNELS, FROM_SOURCE, NO_LINKER, median, probe_command, same_answers, show_race
 
 OTHER_SIZE = 1000
 OTHER_CORE_COUNTS = (4, 10, 16, 64)
@@ -38,7 +36,7 @@ def misses(bench):
 def _recorded_wheel(bench, workload, table=""):
     root = bench.project(f'recordings = ["kernels.recording"]\n{table}')
     command = probe_command("workload", workload, 128, "--plain")
-    bench.execute([sys.executable, "-m", "setuptools_clkernels", "record", "--", *command], cwd=root)
+    bench.execute([*CLKERNELS, "record", "--", *command], cwd=root)
     return bench.install(root)
 
 

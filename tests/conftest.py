@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 import sys
@@ -12,11 +13,17 @@ from setuptools_clkernels.runtime import repair
 collect_ignore = ["data"]
 
 
+@pytest.fixture(scope="session")
+def common(tmp_path_factory):
+    """A folder for all processes of this run."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if os.environ.get("PYTEST_XDIST_WORKER") else own
+
+
 @pytest.fixture(scope="session", autouse=True)
-def surroundings(tmp_path_factory):
+def surroundings(tmp_path_factory, common):
     """Only the embedded driver, no cache or setting of the user's, and one build cache for all tests."""
     own = tmp_path_factory.getbasetemp()
-    common = own.parent if os.environ.get("PYTEST_XDIST_WORKER") else own
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if (
@@ -75,3 +82,14 @@ def plugin_source(tmp_path_factory):
 def plugin_wheel(plugin_source):
     run(sys.executable, "-m", "build", "--no-isolation", cwd=plugin_source)  # by way of its sdist
     return next((plugin_source / "dist").glob("*.whl"))
+
+
+@pytest.fixture(scope="session")
+def wheelhouse(common, plugin_wheel):
+    """The variables with which an isolated build takes the plugin, and all else, from one folder."""
+    folder = common / "wheelhouse"
+    with (common / "wheelhouse.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            run(sys.executable, "-m", "pip", "download", "--dest", folder, f"{plugin_wheel}[pocl]")
+    return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": folder, "PIP_NO_COMPILE": "0", "UV_FIND_LINKS": folder}

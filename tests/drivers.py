@@ -65,8 +65,8 @@ def emulator(cpu):
 
 def nvidia_compiler():
     """The variable that names NVIDIA's compiler library."""
-    found = sorted(Path(FOLDER or "/").glob("nvidia/**/libnvidia-nvvm.so.4")) or missing("NVIDIA's compiler library")
-    return {"CLKERNELS_NVIDIA_COMPILER": found[0]}
+    found = next(Path(FOLDER, "nvidia").rglob("libnvidia-nvvm.so.4"), None) if FOLDER else None
+    return {"CLKERNELS_NVIDIA_COMPILER": found or missing("NVIDIA's compiler library")}
 
 
 @cache

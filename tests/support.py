@@ -8,6 +8,8 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import time
+import venv
 import zipfile
 from pathlib import Path
 
@@ -64,6 +66,16 @@ def kernel(value, name="k"):
 
 
 KERNEL = kernel(42)
+# Built-ins on 16-wide vectors go wrong first when code is made for the wrong CPU.
+SINE = "__kernel void sine(__global float16 *x) { x[get_global_id(0)] = sin(x[get_global_id(0)]); }\n"
+SINE_IS_RIGHT = """
+def sine_is_right(program, local=3):
+    queue, values = cl.CommandQueue(program.context), np.linspace(-3, 3, 96, dtype=np.float32)
+    buffer, found = cl.Buffer(program.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values), np.zeros_like(values)
+    cl.Kernel(program, "sine")(queue, (6,), (local,), buffer)
+    cl.enqueue_copy(queue, found, buffer)
+    return bool(np.allclose(found, np.sin(values), atol=1e-6))
+"""
 
 
 def run(*command, cwd=None, env=(), status=0):
@@ -75,6 +87,20 @@ def run(*command, cwd=None, env=(), status=0):
     done.text = done.stdout + done.stderr
     assert done.returncode != 0 if status is None else done.returncode == status, done.text
     return done
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_running(pid):
+    try:
+        return ") Z" not in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:
+        return False
 
 
 class Project:
@@ -108,6 +134,11 @@ class Project:
         site = Project(self.scratch())
         site.built = self.cli("build", "--out", site.bundle, **options)
         return site
+
+    def backend(self, hook="build_wheel", **options):
+        """Call setuptools as a frontend would, which is quicker than starting one."""
+        code = f"from setuptools import build_meta; build_meta.{hook}('dist')"
+        return run(sys.executable, "-c", code, cwd=self.root, **options)
 
     def pip_wheel(self, **options):
         self.dist = self.scratch()
@@ -158,6 +189,25 @@ class Project:
         change(manifest)
         (self.bundle / "manifest.json").write_text(json.dumps(manifest))
 
+    def with_only_targets(self):
+        """As on any other machine: without the binaries that are for this one."""
+        manifest = self.manifest()
+        for binaries in manifest["binaries"].values():
+            for binary in [one for one in binaries if "target" not in manifest["devices"][one["device"]]["identity"]]:
+                binaries.remove(binary)
+                (self.bundle / binary["file"]).unlink()
+        (self.bundle / "manifest.json").write_text(json.dumps(manifest))
+        return self
+
+    def with_released_runtime(self):
+        """As if release 0.1 had built it."""
+        for path in list(self.bundle.rglob("*.py")):
+            path.unlink()
+        shutil.copytree(DATA / "released/a479b4a", self.bundle, dirs_exist_ok=True)
+        with (self.bundle / "__init__.py").open("a") as file:
+            file.write("kernels = Kernels(__path__[0], __spec__.loader)\n")
+        return self
+
     def binaries(self):
         return sorted((self.bundle / "binaries").glob("*"))
 
@@ -165,6 +215,24 @@ class Project:
         twin = Project(self.scratch())
         shutil.copytree(self.root, twin.root, dirs_exist_ok=True)
         return twin
+
+
+class Environment:
+    """A virtual environment that also sees the packages of the tests' own."""
+
+    def __init__(self, folder):
+        venv.create(folder, symlinks=True)
+        self.folder, self.python, self.user = folder, folder / "bin/python", Project(folder.parent / "user", "app")
+        (self.packages,) = folder.glob("lib/*/site-packages")
+        (self.packages / "outer.pth").write_text("\n".join(sys.path[1:]))
+
+    def uv(self, command, *arguments):
+        run(
+            sys.executable, "-m", "uv", "pip", command, "--no-config", "--no-cache", "--python", self.python, *arguments
+        )
+
+    def run(self, code, *flags, **options):
+        return self.user.python(code, prelude=False, python=[self.python, *flags], **options)
 
 
 def snapshot(folder):

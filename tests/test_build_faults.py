@@ -5,11 +5,9 @@ import shlex
 import signal
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import pytest
-from support import CLKERNELS, NO_LINKER, kernel, run, snapshot
+from support import CLKERNELS, NO_LINKER, eventually, is_running, kernel, run, snapshot
 
 # Stands for a driver that misbehaves in the worker functions that it is told of.
 LAUNCHER = """
@@ -44,20 +42,6 @@ def faulty(project, fault, functions="specialise"):
     script = project.scratch() / "launcher.py"
     script.write_text(LAUNCHER)
     return ["build", "--launcher", shlex.join([sys.executable, str(script), fault, functions])]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def is_running(pid):
-    try:
-        return ") Z" not in Path(f"/proc/{pid}/stat").read_text()
-    except OSError:
-        return False
 
 
 def assert_nothing_is_left(project, env):

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import pty
@@ -62,6 +63,32 @@ def test_out_replaces_only_a_bundle(project):
     assert "inside another bundle" in project.cli("build", "--out", "deep/down/more", status=1).stderr
     project.write({"deep/down/mine/notes.txt": ""})
     assert "mine is no part of a bundle" in project.cli("build", "--out", "deep/down", status=1).stderr
+    for inside in ("sources", "binaries", "text"):
+        mine = next(project.root.rglob("mine")).rename(project.root / "deep/down" / inside / "mine")
+        assert f"{inside}/mine is no part of" in project.cli("build", "--out", "deep/down", status=1).stderr
+        assert (mine / "notes.txt").exists()
+
+
+@pytest.mark.parametrize("out", ["loop", "loop/inside"])
+def test_out_on_a_loop_of_links_is_one_line(project, out):
+    (project.root / "loop").symlink_to("loop")
+    (line,) = project.cli("build", "--out", out, status=1).stderr.splitlines()
+    assert line.startswith(f"error: cannot write the bundle {out}")
+
+
+def test_inspect_load_fails_on_a_binary_that_does_not_load(bundled):
+    assert "ok: every binary" in bundled.cli("inspect", "pkg", "--load").stderr
+    bundled.binaries()[0].write_bytes(rubbish := b"not a binary at all" * 10)
+    digest = hashlib.sha256(rubbish).hexdigest()
+    bundled.rewrite_manifest(lambda manifest: next(iter(manifest["binaries"].values()))[0].update(sha256=digest))
+    bundled.cli("inspect", "pkg")
+    assert "do not load:\nthe binary of k" in bundled.cli("inspect", "pkg", "--load", status=1).stderr
+
+
+def test_tables_stay_short_with_many_programs(project):
+    project.table(f"files = ['pkg/k.cl']\ndefines = {{ N = {list(range(50))} }}")
+    assert len(project.cli("build", env=NO_DEVICES).stdout.splitlines()) < 8
+    assert len(project.cli("inspect", "pkg").stdout.splitlines()) < 12
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import drivers
-import pytest
 from support import KERNEL, NO_LINKER, Project, kernel, run
 
 SUM = """
@@ -103,6 +102,7 @@ def test_argument_info_is_never_lost(project, driver):
     """
     ours, plain = site.python(code, env=driver.env | {"PYOPENCL_NO_CACHE": "1"}).value
     assert ours == plain
+    assert ours == "out" or driver.name == "rusticl"  # which has none from source either
 
 
 def test_spir_v_passes_through_interception(bundled):
@@ -148,15 +148,10 @@ def test_a_driver_that_crashes_as_it_loads_costs_only_its_own_devices(project):
     assert site.outcome() == (42, "binary")
 
 
-@pytest.fixture
-def qemu():
-    return lambda cpu: [drivers.program("qemu-x86_64"), "-cpu", cpu]
-
-
-def test_two_drivers_and_an_emulated_cpu_merge_into_one_wheel(tmp_path, qemu):
+def test_two_drivers_and_an_emulated_cpu_merge_into_one_wheel(tmp_path):
     project = Project(tmp_path / "project").write({"pkg/a.cl": kernel(1), "pkg/b.cl": kernel(2)})
     project.table('files = ["pkg/*.cl"]\nprebuilt = ["prebuilt/*"]')
-    emulator = qemu("Haswell-v4")
+    emulator = drivers.emulator("Haswell-v4")
     machines = [{"env": drivers.find(name).env} for name in ("pocl-7.1", "oclgrind")]
     for number, machine in enumerate(machines):
         project.cli("build", "--out", f"prebuilt/{number}", **machine)
@@ -176,10 +171,10 @@ def test_two_drivers_and_an_emulated_cpu_merge_into_one_wheel(tmp_path, qemu):
         assert site.python(code, **machine).value == [(1, "binary"), (3, "source")]
 
 
-def test_a_cpu_of_the_same_name_with_fewer_features_is_a_miss(project, qemu):
+def test_a_cpu_of_the_same_name_with_fewer_features_is_a_miss(project):
     project.table('files = ["pkg/k.cl"]')
     site = Project(project.scratch())
-    project.cli("build", "--out", site.bundle, "--launcher", " ".join(qemu("Haswell-v4")))
-    reason = site.reason(python=[*qemu("Haswell-v4,-f16c"), sys.executable])
+    project.cli("build", "--out", site.bundle, "--launcher", " ".join(drivers.emulator("Haswell-v4")))
+    reason = site.reason(python=[*drivers.emulator("Haswell-v4,-f16c"), sys.executable])
     assert "this CPU lacks" in reason
     assert "CPU target" not in reason

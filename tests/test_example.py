@@ -51,3 +51,13 @@ def test_a_child_forked_after_its_import_is_told_why_it_cannot_run(example):
         "import os, sys, imagelab, numpy as np\nif os.fork() == 0: imagelab.edges(np.ones((2, 2), 'uint8'))\nos.wait()"
     )
     assert '"spawn"' in run(sys.executable, "-c", code, cwd=site.root).stderr
+
+
+def test_plain_pip_wheel_in_a_clone_takes_the_plugin_from_that_clone(plugin_source, wheelhouse, tmp_path):
+    clone = shutil.copytree(plugin_source, tmp_path / "clone", ignore=shutil.ignore_patterns("dist", "*.egg-info"))
+    project = Project(shutil.copytree(EXAMPLE, clone / EXAMPLE.name), "src/imagelab")
+    with (clone / "setuptools_clkernels/__init__.py").open("a") as file:
+        file.write("__version__ = '0.0.1'\n")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ".", cwd=project.root, env=wheelhouse | NO_DEVICES)
+    site = project.unpack(*project.root.glob("*.whl"))
+    assert '__version__ = "0.0.1"' in (site.root / "imagelab/_clkernels/__init__.py").read_text()

@@ -3,9 +3,11 @@
 import ast
 import os
 import shutil
+import subprocess
 import sys
 import tarfile
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -73,11 +75,12 @@ def test_an_sdist_needs_no_manifest(layered):
     assert layered.unpack(*layered.root.glob("dist/*.whl")).outcome(env=NO_LINKER) == HIT
 
 
-@pytest.mark.parametrize("frontend", ["pip wheel --no-deps -w dist .", "build", "uv build --no-config"])
-def test_isolated_builds(project, plugin_wheel, frontend):
-    requirement = f"setuptools-clkernels[pocl] @ {plugin_wheel.as_uri()}"
-    project.edit("pyproject.toml", '"setuptools>=70.1"', f'"setuptools>=70.1", "{requirement}"')
-    run(PYTHON, "-m", *frontend.split(), cwd=project.root, env={"UV_PYTHON": PYTHON})
+@pytest.mark.parametrize(
+    "frontend", ["pip wheel --no-deps -w dist .", "build", "uv build --no-config --no-index --no-cache"]
+)
+def test_isolated_builds(project, wheelhouse, frontend):
+    project.edit("pyproject.toml", '"setuptools>=70.1"', '"setuptools>=70.1", "setuptools-clkernels[pocl]"')
+    run(PYTHON, "-m", *frontend.split(), cwd=project.root, env=wheelhouse | {"UV_PYTHON": PYTHON})
     assert project.unpack(*project.root.glob("dist/*.whl")).outcome(env=NO_LINKER) == HIT
 
 
@@ -173,6 +176,75 @@ def test_folders_of_kernels_and_bundles_are_no_second_package(project):
     project.write({"pkg/k.cl": '#include "../headers/v.h"\n' + kernel("V"), "headers/v.h": "#define V 42"})
     project.cli("build", "--out", "out", env=NO_DEVICES)
     assert project.wheel().outcome() == HIT
+
+
+def test_a_flat_layout_builds_whatever_the_suffixes_are_and_setuptools_is_left_as_it_was(project):
+    project.write({"kernels/k.ocl": '#include "../parts/v.inc"\n' + kernel("V"), "parts/v.inc": "#define V 42"})
+    code = """
+from setuptools import build_meta, discovery
+before = discovery.FlatLayoutPackageFinder.DEFAULT_EXCLUDE
+build_meta.build_wheel("dist")
+assert discovery.FlatLayoutPackageFinder.DEFAULT_EXCLUDE == before
+"""
+    run(PYTHON, "-c", code, cwd=project.table('files = ["kernels/*.ocl"]').root)
+    assert project.unpack(*project.root.glob("dist/*.whl")).outcome() == HIT
+
+
+GENERATES = f"""
+from pathlib import Path
+from setuptools import setup
+from setuptools.command.build_py import build_py
+
+class Generate(build_py):
+    def run(self):
+        Path("pkg/k.cl").write_text({KERNEL!r})
+        super().run()
+
+setup(cmdclass={{"build_py": Generate}})
+"""
+
+
+def test_the_projects_own_build_py_may_write_its_only_kernel(project):
+    (project.root / "pkg/k.cl").unlink()
+    assert '"pkg/*.cl" matches nothing' in project.backend(status=1).text
+    project.write({"setup.py": GENERATES}).backend("build_sdist")
+    assert project.wheel().outcome(env=NO_LINKER) == HIT
+
+
+def test_an_sdist_has_the_headers_that_macros_name(project):
+    project.write({"pkg/k.cl": "#include NAME\n" + kernel("V"), "inc/a.h": "#define V 1", "inc/b.h": "#define V 2"})
+    project.table("files = 'pkg/k.cl'\ninclude-dirs = 'inc'\ndefines.NAME = ['<a.h>', '<b.h>']").backend("build_sdist")
+    with tarfile.open(*project.root.glob("dist/*.tar.gz")) as sdist:
+        assert {"pkg-1/inc/a.h", "pkg-1/inc/b.h"} <= set(sdist.getnames())
+
+
+def test_wheel_builds_at_once_each_succeed_whole_or_fail(project):
+    def build(number):
+        code = f"from setuptools import build_meta; build_meta.build_wheel('dist/{number}')"
+        return subprocess.run([PYTHON, "-c", code], cwd=project.root, capture_output=True).returncode
+
+    with ThreadPoolExecutor(2) as threads:
+        statuses = list(threads.map(build, range(4)))
+    assert 0 in statuses
+    for number in (number for number, status in enumerate(statuses) if status == 0):
+        assert len(project.unpack(*project.root.glob(f"dist/{number}/*.whl")).binaries()) == 1
+
+
+def test_a_wheel_that_lost_its_bundle_on_the_way_fails(project):
+    setup = """
+import shutil
+from setuptools import setup
+from setuptools.command.install_lib import install_lib
+
+class AsIfAnotherBuildClearedIt(install_lib):
+    def run(self):
+        shutil.rmtree("build/lib/pkg/_clkernels")
+        super().run()
+
+setup(cmdclass={"install_lib": AsIfAnotherBuildClearedIt})
+"""
+    assert "the wheel lacks pkg/_clkernels" in project.write({"setup.py": setup}).backend(status=1).stderr
+    assert not list(project.root.rglob("*.whl"))
 
 
 def test_a_mistake_fails_an_editable_install(project):

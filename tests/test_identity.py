@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy  # noqa: F401 - pyopencl would have imported it
 import pytest
 
+from setuptools_clkernels.runtime import icd
 from setuptools_clkernels.runtime.identity import identify
 from setuptools_clkernels.runtime.matching import differences, preference
 
@@ -84,3 +85,14 @@ def test_pocl_ignores_the_marketing_name_and_wants_every_feature():
 def test_any_other_device_must_agree_exactly(platform, change):
     assert not differences(device(platform), device(platform), "native")
     assert len(differences(device(platform), device(platform, **{change: "other"}), "native")) == 1
+
+
+def test_intel_gpus_of_one_name_differ_by_their_id_and_released_bundles_still_match(context):
+    """The query goes to a real driver, which has only the vendor's id to give."""
+    real = context.devices[0]
+    assert icd.device_number(real, 0x1001) == real.vendor_id != 0
+    here = device("Intel(R) OpenCL Graphics", extensions="cl_intel_device_attribute_query", int_ptr=real.int_ptr)
+    assert differences({**here, "device id": "0x9a49"}, here, "native") == [
+        'device id is "0x0" here and "0x9a49" in the binary'
+    ]
+    assert not differences(device("Intel(R) OpenCL Graphics"), here, "native")

@@ -1,9 +1,14 @@
 """What PoCL has machine code for."""
 
-import pytest
-from support import NO_LINKER, kernel
+import shlex
+import sys
 
-from setuptools_clkernels.compiler.drivers import pocl_archive
+import drivers
+import pytest
+from support import KERNEL, NO_LINKER, kernel, run
+
+from setuptools_clkernels import api
+from setuptools_clkernels.compiler.drivers import pocl_archive, pocl_shapes
 from setuptools_clkernels.runtime.pocl_header import UnknownFormat
 
 TWO = kernel(1, "a") + kernel(2, "b") + "__attribute__((reqd_work_group_size(2, 2, 1))) " + kernel(3, "fixed")
@@ -84,5 +89,89 @@ def test_a_program_whose_ir_pocl_cannot_read_back_does_not_crash_its_user(projec
     """PoCL 3.0 writes such IR for this kernel on some CPUs, and would crash at any unlisted launch from it."""
     wide = "__kernel void wide(__global float16 *x) { x[0] = fmax(x[1], x[2]); }\n"
     site = project.write({"pkg/k.cl": wide + kernel(42)}).table('files = ["pkg/k.cl"]').as_installed()
-    refused = "can't reload its own binary" in site.built.stderr
-    assert site.outcome() == (42, "source" if refused else "binary")
+    identity = drivers.find("embedded").identity
+    # It does so where it takes the AVX-512 built-ins for a CPU that its LLVM believes to have none: a Zen 4.
+    is_affected = "AVX512F" in identity["CPU features"] and "znver" in identity["CPU target"]
+    assert ("can't reload its own binary" in site.built.stderr) == is_affected
+    assert site.outcome() == (42, "source" if is_affected else "binary")
+
+
+def test_a_grid_is_large_if_the_square_of_its_local_z_is(project):
+    site = project.table('files = ["pkg/k.cl"]\nlocal-sizes = [64, [1, 1, 256], [1, 1, 255]]').as_installed()
+    assert shapes(site) == {"k": both_grids("64-1-1", "1-1-255") | {"1-1-256-goffs0"}}
+    code = "show([outcome(kernels.program('k'), size=size, local=size) for size in [(64,), (1, 1, 256), (1, 1, 255)]])"
+    assert site.python(code, env=NO_LINKER).value == [(42, "binary")] * 3
+
+
+def test_a_grid_that_is_long_only_in_z_is_small_and_is_not_run_to_learn_that(project):
+    project.record(f"answer(cl.Program(ctx, {KERNEL!r}).build(), size=(1, 1, 65537), local=None)")
+    project.edit("kernels.recording", '"global 1x1x65537"', '"global 1x1x65537", "global 16777216x16777216"')
+    site = project.table('recordings = ["kernels.recording"]\ntimeout = 60').as_installed()
+    assert "warning" not in site.built.stderr
+    code = f"show(outcome(kernels.build(ctx, {KERNEL!r}), size=(1, 1, 65537), local=None))"
+    assert site.python(code, env=NO_LINKER).value == (42, "binary")
+
+
+def test_recorded_shapes_are_bounded_and_the_tables_are_not(project, monkeypatch):
+    monkeypatch.setattr(pocl_shapes, "MAX_SHAPES_OF_A_KERNEL", 4)
+    project.record(f"answer(cl.Program(ctx, {KERNEL!r}).build())")
+    project.edit("kernels.recording", '"local 1x1x1"', ", ".join(f'"local {size}"' for size in range(1, 5001)))
+    project.table('files = ["pkg/k.cl"]\nlocal-sizes = [[9, 9]]\nrecordings = ["kernels.recording"]')
+    monkeypatch.setenv("CLKERNELS_CACHE_DIR", str(project.scratch()))
+    built = api.build(api.Project.read(project.root), project.bundle, api.Purpose.FOLDER)
+    assert len(shapes(project)["k"] - both_grids("9-9-1")) == len(shapes(project)["k"]) - 2 == 4
+    assert "pass the bound of 4 shapes" in built.warnings[0]
+
+
+CRASHES_ON_ONE_SHAPE = """
+import os, sys
+if "[7, 1, 1]" in open(sys.argv[4] + "/request.json").read():
+    os.abort()
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+def test_a_launch_that_crashes_the_driver_costs_only_that_launch(project):
+    project.write({"launcher.py": CRASHES_ON_ONE_SHAPE}).table('files = ["pkg/k.cl"]\nlocal-sizes = [1, 7]')
+    built = project.cli("build", "--launcher", shlex.join([sys.executable, "launcher.py"]))
+    assert "warning: k on" in built.stderr
+    assert "no machine code for local size [7, 1, 1]: the worker crashed" in built.stderr
+    assert shapes(project) == {"k": both_grids("1-1-1")}
+    assert project.outcome(env=NO_LINKER) == (42, "binary")
+
+
+# Changes what PoCL reads for its shapes: nothing, as in 1.8, or no suffix, as on macOS.
+OTHER_POCL = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <string.h>
+char *getenv(const char *name) {
+    char *value = ((char *(*)(const char *)) dlsym(RTLD_NEXT, "getenv"))(name);
+    return value && !strcmp(name, "POCL_BINARY_SPECIALIZE_WG") ? SHAPES : value;
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("pocl", "jit", "warning"),
+    [("", "true", "unless you set jit = false"), ("", "false", "They run generic code"), ("1-1-1", "true", None)],
+    ids=["1.8", "1.8 without jit", "macOS"],
+)
+def test_a_pocl_that_cannot_prepare_launches_as_asked_gets_what_it_can_use(project, pocl, jit, warning):
+    project.write({"shim.c": OTHER_POCL}).edit("pyproject.toml", "local-sizes", f"jit = {jit}\nlocal-sizes")
+    run("cc", "-shared", "-fPIC", f'-DSHAPES="{pocl}"', "-o", "shim.so", "shim.c", "-ldl", cwd=project.root)
+    site = project.as_installed(env={"LD_PRELOAD": project.root / "shim.so", "CLKERNELS_CACHE_DIR": project.scratch()})
+    if warning:
+        assert "PoCL before 3.0" in site.built.stderr
+        assert warning in site.built.stderr
+    else:
+        assert "warning" not in site.built.stderr
+    assert site.outcome(env={} if (pocl, jit) == ("", "true") else NO_LINKER) == (42, "binary")
+
+
+def test_a_path_in_the_archive_may_have_backslashes(bundled):
+    archive = pocl_archive.parse(bundled.binaries()[0].read_bytes())
+    description, files = archive.kernels["k"]
+    archive.kernels["k"] = description, {path.replace(b"/", b"\\"): code for path, code in files.items()}
+    assert archive.shapes("k") == both_grids("1-1-1")
+    assert archive.with_shapes({"k": {"1-1-1": "1-1-1-goffs0"}}).shapes("k") == {"1-1-1"}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import drivers
 import pytest
-from support import NO_LINKER, ROOT, Project, run
+from support import NO_LINKER, ROOT, Environment, Project, run
 from validate_pyproject import api, errors
 
 from setuptools_clkernels import runtime
@@ -42,6 +42,22 @@ def test_a_pages_example_builds_and_runs(page, tmp_path):
     assert any("_clkernels/binaries/" in name for name in site.names)
 
 
+def test_the_page_for_applications_leads_to_hits(tmp_path):
+    folder, environment = Project(tmp_path / "application"), Environment(tmp_path / "venv")
+    (name, application), (_, commands) = blocks("docs/applications.md")
+    functions = 'clkernels() { python -m setuptools_clkernels "$@"; }; pip() { python -m pip "$@"; }\n'
+    path = os.pathsep.join([str(environment.python.parent), os.environ["PATH"]])
+    done = run("sh", "-ec", functions + commands, cwd=folder.write({name: application}).root, env={"PATH": path})
+    assert done.stdout.endswith("Nothing compiled, so no time was lost.\n")
+
+
+def test_every_variable_is_in_the_one_table():
+    sources = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "setuptools_clkernels").rglob("*.py"))
+    internal = {"CLKERNELS_NOTES", "CLKERNELS_OBSERVER"}
+    listed = {name for name in documented("command-line.md", "Variables") if name.startswith("CLKERNELS_")}
+    assert set(re.findall(r'"(CLKERNELS_[A-Z_]*[A-Z])"', sources)) - internal == listed
+
+
 def test_the_workflow_passes_actionlint(tmp_path):
     ((name, text),) = blocks("docs/publishing.md")
     assert not run(drivers.program("actionlint"), name, cwd=Project(tmp_path).write({name: text}).root).text
@@ -54,7 +70,7 @@ def test_links_lead_somewhere(page):
         assert path.exists()
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text(encoding="utf-8"))
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 def documented(page, heading):

@@ -1,11 +1,15 @@
 """`clkernels record`, and replaying what it wrote."""
 
 import json
+import os
+import shlex
 import shutil
+import signal
+import subprocess
 import sys
 
 import pytest
-from support import CLKERNELS, KERNEL, NO_LINKER, PRELUDE, kernel, run
+from support import CLKERNELS, KERNEL, NO_LINKER, PRELUDE, eventually, is_running, kernel, run, snapshot
 
 from setuptools_clkernels.compiler.drivers import pocl_archive
 
@@ -130,6 +134,70 @@ def test_a_failing_command_leaves_the_older_recording_whole(project):
 
 def test_record_overwrites_no_other_file(project):
     assert "is not a recording" in project.record(ONE, "-o", "pyproject.toml", status=1).stderr
+
+
+@pytest.mark.parametrize("name", ["fifo.recording", "null.recording", "link.recording", "notes.md", "loop.recording"])
+def test_record_replaces_nothing_but_a_recording(project, name):
+    project.write({"notes.md": 'A file starts with "kind": "setuptools-clkernels recording".'})
+    os.mkfifo(project.root / "fifo.recording")
+    for link, target in {"null": os.devnull, "link": "pyproject.toml", "loop": "loop.recording"}.items():
+        (project.root / f"{link}.recording").symlink_to(target)
+    before = snapshot(project.root)
+    assert "is not a recording" in project.cli("record", "-o", name, "--", "true", status=1).stderr
+    assert snapshot(project.root) == before
+
+
+def test_append_adds_and_a_failed_run_is_kept_apart(project):
+    project.record(ONE, "--append")
+    project.record(ONE[:-1] + f", 'k', (2,), (2,)); cl.Program(ctx, {kernel(1)!r}).build()", "--append")
+    assert sorted(str(one["launches"]) for one in recorded(project)) == ["{'k': ['local 1x1x1', 'local 2x1x1']}", "{}"]
+
+    before = (project.root / "kernels.recording").read_bytes()
+    failed = project.record(f"cl.Program(ctx, {kernel(2)!r}).build(); sys.exit(7)", "--append", status=7)
+    assert (project.root / "kernels.recording").read_bytes() == before
+    project.cli(*shlex.split(failed.stderr.partition("run: clkernels ")[2]))
+    assert len(recorded(project)) == 3
+
+    project.edit("kernels.recording", ' "programs"', '<<<<<<< HEAD\n "programs"')
+    assert "merge conflict" in project.record(ONE, "--append", status=1).stderr
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_leaves_no_process_and_no_folder_and_keeps_the_notes(project, how):
+    stubborn = "import signal, time; [signal.signal(one, signal.SIG_IGN) for one in (1, 15)]; time.sleep(600)"
+    code = f"""{PRELUDE}cl.Program(ctx, {KERNEL!r}).build()
+import subprocess
+grandchild = subprocess.Popen([sys.executable, "-c", {stubborn!r}])
+print(os.getpid(), grandchild.pid, flush=True)
+grandchild.wait()"""
+    command, temporary = [*CLKERNELS, "record", "--", sys.executable, "-c", code], project.scratch()
+    with subprocess.Popen(
+        command,
+        cwd=project.root,
+        env={**os.environ, "TMPDIR": temporary},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(how, signal.SIG_DFL),
+    ) as record:
+        pids = record.stdout.readline().decode().split()
+        if how == signal.SIGTERM:
+            while b"recording: 1 program and 0 launches so far" not in (line := record.stderr.readline()):
+                assert line
+        record.send_signal(how)
+        assert record.wait() == 128 + how
+    eventually(lambda: not any(map(is_running, pids)))
+    assert (len(pids), list(temporary.iterdir())) == (2, [])
+    assert len(recorded(project, "kernels.recording.partial")) == 1
+    assert not (project.root / "kernels.recording").exists()
+
+
+def test_text_that_changes_from_run_to_run_is_pointed_out(project):
+    code = f"cl.Program(ctx, ''.join(f'int {{name}}(void);' for name in set('abcdefgh')) + {KERNEL!r}).build()"
+    assert "PYTHONHASHSEED" not in project.record(code, env={"PYTHONHASHSEED": 1}).stderr
+    message = project.record(code, "--check", env={"PYTHONHASHSEED": 2}, status=1).stderr
+    assert "PYTHONHASHSEED" in message
+    assert "Record it again" not in message
+    assert "PYTHONHASHSEED" in project.record(code, "--append", env={"PYTHONHASHSEED": 2}).stderr
 
 
 def test_check_tells_when_the_recording_is_stale(project):

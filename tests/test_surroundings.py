@@ -1,11 +1,15 @@
 """The loader where things are missing, shared or oddly named."""
 
 import os
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from support import NO_LINKER, Project, kernel, snapshot
+
+from setuptools_clkernels.runtime import api
 
 HIT, MISS = (42, "binary"), (42, "source")
 BOTH_WAYS = """
@@ -34,6 +38,33 @@ def test_without_pyopencl(bundled):
 def test_without_a_context(bundled, env, remedy):
     code = "from pkg._clkernels import kernels; kernels.intercept(); kernels.program('k')"
     assert remedy in bundled.python(code, env=env, prelude=False, status=1).stderr.splitlines()[-1]
+
+
+def test_the_advice_for_a_home_that_cannot_be_written_works(bundled):
+    code = "from pkg._clkernels import kernels; print(repr(kernels.program('k').k.function_name))"
+    homeless = {"HOME": "/dev/null/home", "XDG_CACHE_HOME": None}
+    advice = bundled.python(code, env=homeless, prelude=False, status=1).stderr.splitlines()[-1]
+    (variable,) = re.findall(r"set (\w+)", advice)
+    assert "POCL_CACHE_DIR" not in advice
+    assert bundled.python(code, env=homeless | {variable: bundled.scratch()}, prelude=False).value == "k"
+
+
+def test_kernels_can_be_pickled_for_another_process(bundled):
+    code = """
+        import pickle, subprocess
+        from pkg._clkernels import load
+        kernels.context
+        assert pickle.loads(pickle.dumps(kernels)) is kernels
+        task = "import pickle, sys; print([k.origin(k.program('k')).kind for k in pickle.load(sys.stdin.buffer)])"
+        subprocess.run([sys.executable, "-c", task], input=pickle.dumps([kernels, load("pkg")]), check=True)
+    """
+    assert bundled.python(code).value == ["binary", "binary"]
+
+
+def test_a_path_with_a_slash_is_no_package_on_any_system(bundled, monkeypatch):
+    monkeypatch.chdir(bundled.bundle.parent)
+    monkeypatch.setattr(api, "os", SimpleNamespace(**vars(os) | {"sep": "\\"}))
+    assert api.load("./_clkernels").names == ["k"]
 
 
 def test_a_read_only_install(bundled):

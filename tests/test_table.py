@@ -7,6 +7,7 @@ from support import HEAD, KERNEL, kernel
 
 from setuptools_clkernels import api
 from setuptools_clkernels.errors import Error
+from setuptools_clkernels.plan import programs
 from setuptools_clkernels.plan.kernel_names import check_kernel_names
 from setuptools_clkernels.plan.programs import make_plan
 from setuptools_clkernels.settings.launch import Launch
@@ -157,3 +158,13 @@ def test_odd_names_stay_text(project):
 @pytest.mark.parametrize("name", ["CLKERNELS_JOBS", "CLKERNELS_REQUIRE_BINARIES", "CLKERNELS_CACHE_SIZE"])
 def test_a_mistyped_variable_is_named(project, name):
     assert f"error: {name}: expected" in project.cli("build", env={name: "many"}, status=1).stderr
+
+
+def test_a_huge_matrix_is_refused_from_a_sample(project, monkeypatch):
+    project.write({"pkg/k.cl": "// a line of some length\n" * 40_000})
+    project.table(FILES + f"defines = {{ A = {list(range(100))}, B = {list(range(100))} }}")
+    flatten, calls = programs.flatten, []
+    monkeypatch.setattr(programs, "flatten", lambda *arguments: calls.append(1) or flatten(*arguments))
+    with pytest.raises(Error, match="limit of 1 GiB"):
+        plan(project)
+    assert 0 < len(calls) < 50

@@ -8,23 +8,19 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from setuptools_clkernels.compiler.workspace import Workspace
+from setuptools_clkernels import api
+from setuptools_clkernels.bundle.contents import contents
+from setuptools_clkernels.bundle.write import write
+from setuptools_clkernels.compiler.process.workspace import Workspace
+from setuptools_clkernels.plan.programs import make_plan
 
-from setuptools_clkernels import bundle, config
-from setuptools_clkernels.compiler import devices, pool
-from setuptools_clkernels.compiler.cache import Cache
-from setuptools_clkernels.compiler.drivers import driver_for
-from setuptools_clkernels.plan import make_plan
-
-table = config.load(Path(sys.argv[1]))
-plan = make_plan(table)
+table = api.Project.read(Path(sys.argv[1])).config
+plan, just_one = make_plan(table), api.Project(replace(table, files=("kernels/p0.cl",), prebuilt=()))
+(result,) = api.build(just_one, Path("one"), api.Purpose.WHEEL).results
+real = result.target
 with Workspace() as workspace:
-    real = devices.probe(workspace)[0]
-    (result,) = pool.compile_all(
-        workspace, Cache(), [pool.Task(next(iter(plan.programs.values())), driver_for(real, table))]
-    )
     for number in range(10):
-        device = replace(real, identity={**real.identity, "CPU target": f"made-up-{number}"}) if number else real
-        results = [replace(result, program=program, device=device) for program in plan.programs.values()]
-        bundle.write(workspace, table.root / "prebuilt" / str(number), bundle.contents(plan, results, {}))
+        target = real._replace(identity={**real.identity, "CPU target": f"made-up-{number}"}) if number else real
+        results = [replace(result, program=program, target=target) for program in plan.programs.values()]
+        write(workspace, table.root / "prebuilt" / str(number), contents(plan, results, {}))
 print("{}")

@@ -6,12 +6,12 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from setuptools_clkernels import build, config, prebuilt
-from setuptools_clkernels.plan import make_plan
+from setuptools_clkernels import api
+from setuptools_clkernels.plan.programs import make_plan
 
-table = replace(config.load(Path(sys.argv[1])), devices=())
+table = replace(api.Project.read(Path(sys.argv[1])).config, devices=())
 started = time.perf_counter()
 make_plan(table)
 planned = time.perf_counter()
-build.build(table, Path("merged"), prebuilt.find(table, must_match=True))
+api.build(api.Project(table), Path("merged"), api.Purpose.WHEEL)
 print(json.dumps({"plan": planned - started, "merge": time.perf_counter() - planned}))

@@ -53,6 +53,19 @@ def arrays():
     return lambda image: lambda: compute(image)
 
 
+def gputools():
+    import gputools
+
+    gputools.get_device()
+    box = np.ones((5, 5), np.float32) / 25
+
+    def compute(image):
+        filtered = [gputools.convolve(image, box), gputools.nlm2(image, 0.1), gputools.max_filter(image, (3, 3))]
+        return [*filtered, gputools.scale(image[np.newaxis].repeat(2, 0), (1, 2, 2))]
+
+    return lambda image: lambda: compute(image)
+
+
 class Tally(logging.Handler):
     hits = misses = 0
 
@@ -72,15 +85,18 @@ def launch_shapes():
 
 
 parser = argparse.ArgumentParser()
-parser.add_argument("workload", type={"silx": silx, "clesperanto": clesperanto, "arrays": arrays}.get)
-parser.add_argument("size", type=int)
-parser.add_argument("--plain", action="store_true", help="without interception, as when it is recorded")
+parser.add_argument("workload", type={one.__name__: one for one in (silx, clesperanto, arrays, gputools)}.get)
+parser.add_argument("size", type=lambda text: (*map(int, text.split("x")),) * (1 if "x" in text else 2))
+parser.add_argument("--dtype", default="float32")
+parser.add_argument("--plain", action="store_true", help="with no call of intercept(): to record, or with a pack")
 parser.add_argument("--again", action="store_true", help="also time it once it is running")
 arguments = parser.parse_args()
 tally = Tally()
 logging.getLogger("clkernels").addHandler(tally)
 logging.getLogger("clkernels").setLevel(logging.DEBUG)
-image = np.random.default_rng(0).random((arguments.size,) * 2, np.float32)
+image = np.random.default_rng(0).random(arguments.size, np.float32)
+if arguments.dtype != "float32":
+    image = (1000 * image).astype(arguments.dtype)
 prepare = arguments.workload()
 
 started = time.perf_counter()

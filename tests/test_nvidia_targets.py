@@ -1,0 +1,146 @@
+"""Binaries for NVIDIA cards, from its compiler library. Only the last tests need a card."""
+
+import json
+import re
+
+import drivers
+import pytest
+from support import DATA, NO_DEVICES, Project, kernel
+
+from setuptools_clkernels.runtime.bundle import Bundle
+from setuptools_clkernels.runtime.decision import decide
+from setuptools_clkernels.runtime.identity import Device
+
+IMAGE = "__kernel void k(__write_only image2d_t out) { write_imagef(out, (int2)(0), (float4)(0.5f)); }"
+
+
+@pytest.fixture(scope="module")
+def env():
+    return NO_DEVICES | drivers.nvidia_compiler()
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, env):
+    project = Project(tmp_path_factory.mktemp("nvidia") / "project")
+    project.write({"k.cl": "__kernel void k(__global double *x) { x[0] = x[1] / 3; }"})
+    return project.table('files = ["k.cl"]\ntargets = ["nvidia"]\nrequire-binaries = true').as_installed(env=env)
+
+
+def chosen(site, capability, driver, system="linux"):
+    identity = {"driver": "NVIDIA", "driver version": driver, "compute capability": capability, "system": system}
+    bundle = Bundle.open(str(site.bundle))
+    origin = decide(bundle, bundle.variant("k", {}), [Device("card", identity, [])], lambda binaries: None).origin
+    return f"{origin.tier} {origin.reason.split()[-1]}" if origin.tier else None
+
+
+@pytest.mark.parametrize(
+    ("capability", "driver", "expected"),
+    [
+        ("9.0", "580.65.06", "cubin sm_90"),
+        ("6.1", "580.1", "cubin sm_61"),
+        ("7.0", "580.1", "cubin sm_70"),
+        ("8.7", "590.1", "cubin sm_86"),
+        ("10.3", "610.1", "cubin sm_100"),
+        ("12.1", "580.1", "cubin sm_120"),
+        ("11.0", "580.1", "ptx sm_61"),
+        ("9.0", "575.57", "ptx sm_61"),
+        ("8.6", "535.54", "ptx sm_61"),
+        ("8.6", "530.30", None),
+        ("8.6", "unknown", None),
+        ("6.0", "580.1", None),
+    ],
+)
+def test_which_card_gets_what(site, capability, driver, expected):
+    assert chosen(site, capability, driver) == expected
+    assert chosen(site, capability, driver, "win32") is None
+
+
+def test_nine_cubins_and_one_ptx_with_real_doubles(site):
+    cubins, (ptx,) = (list(site.bundle.glob(f"binaries/*.{suffix}")) for suffix in ("cubin", "ptx"))
+    assert len({cubin.read_bytes() for cubin in cubins}) == 9
+    assert all(cubin.read_bytes().startswith(b"\x7fELF") for cubin in cubins)
+    assert all(part in ptx.read_text() for part in (".target sm_61", ".address_size 64", "div.rn.f64"))
+
+
+def test_the_build_and_inspect_end_by_saying_whom_it_serves(site):
+    for output in (site.built.stdout, site.cli("inspect", "pkg").stdout):
+        cubins, ptx, rest = output.splitlines()[-3:]
+        assert re.fullmatch(
+            r"  NVIDIA sm_61 to sm_120, Linux, driver 580 or later: machine code \(untried\), .* kB", cubins
+        )
+        assert "sm_61 and later, Linux, driver 535 or later: PTX (untried)" in ptx
+        assert rest == "  all other machines: source"
+    assert "no binary fits a device here" in site.cli("inspect", "pkg", "--load").stderr
+    assert site.python("show(kernels.origin(kernels.program('k', ctx)).kind)").value == "source"
+
+
+@pytest.mark.parametrize(("target", "of_ptx"), [("sm_75", "sm_75"), ("sm_87", "sm_86"), ("sm_120", "sm_90")])
+def test_an_architecture_gets_its_own_ptx_or_the_newest_that_the_library_knows(project, env, target, of_ptx):
+    cubin, ptx = project.as_installed(env=env | {"CLKERNELS_TARGETS": target}).binaries()
+    assert cubin.suffix == ".cubin"
+    assert f".target {of_ptx}" in ptx.read_text()
+
+
+def test_what_is_known_to_differ_does_not_ship(project, env):
+    project.write({"pkg/prints.cl": kernel('1; printf("%d", 1)'), "pkg/image.cl": IMAGE})
+    project.record(f"cl.Program(ctx, {kernel('sizeof(S)', 'quoted')!r}).build(['-DS=\"1\"'])")
+    project.table('files = ["pkg/*.cl"]\ntargets = ["sm_86"]\nrecordings = ["*.recording"]')
+    site = project.as_installed(env=env)
+    assert [(path.name.split("-")[0], path.suffix) for path in site.binaries()] == [
+        ("k", ".cubin"),
+        ("k", ".ptx"),
+        ("prints", ".ptx"),
+    ]
+    assert all(cause in site.built.stderr for cause in ("printf", "writing images", '-DS="1"'))
+    assert "for 1 of 4 programs" in site.built.stdout
+
+
+def test_recorded_programs_the_cache_and_cubin_false(project, env):
+    project.record(f"cl.Program(ctx, {kernel('N')!r}).build('-DN=3')")
+    project.table('recordings = ["*.recording"]\ntargets = ["sm_80"]')
+    env = env | {"CLKERNELS_CACHE_DIR": project.scratch()}
+    assert ["compiling" in project.cli("build", env=env).stderr for _ in "ab"] == [True, False]
+    assert len(project.binaries()) == 2
+    project.edit("pyproject.toml", "targets", "cubin = false\ntargets").cli("build", env=env)
+    assert [path.suffix for path in project.binaries()] == [".ptx"]
+
+
+@pytest.mark.parametrize("command", ["build", "check"])
+def test_a_compile_error_names_the_users_file_and_line_once(project, env, command):
+    project.write({"pkg/k.cl": '\n#include "bad.h"\n' + kernel(1), "pkg/bad.h": "\n\nint f(void) { return oops; }"})
+    message = project.cli(command, env=env | {"CLKERNELS_TARGETS": "sm_75,sm_80"}, status=1).stderr
+    assert "error: k does not compile on NVIDIA's compiler library" in message
+    assert message.count("pkg/bad.h:3:") == 1
+
+
+@pytest.mark.parametrize("library", ["no/such/library.so", "pyproject.toml"])
+def test_without_the_library_the_message_says_how_to_get_it(project, library):
+    env = NO_DEVICES | {"CLKERNELS_TARGETS": "nvidia", "CLKERNELS_NVIDIA_COMPILER": library}
+    message = project.cli("build", env=env).stderr
+    assert all(part in message for part in ("warning: cannot build for nvidia", "libnvidia-nvvm4", library))
+    project.cli("check", env=env | {"CLKERNELS_REQUIRE_BINARIES": "1"}, status=1)
+
+
+def test_an_architecture_that_no_ptxas_knows_gets_ptx_and_a_warning(project, env):
+    site = project.as_installed(env=env | {"CLKERNELS_TARGETS": "sm_99"})
+    assert "cannot build for sm_99: only PTX can ship" in site.built.stderr
+    assert [path.suffix for path in site.binaries()] == [".ptx"]
+
+
+def test_on_a_card_answers_equal_those_from_source(project, env):
+    gpu = drivers.find("nvidia").env
+    project.write({"pkg/k.cl": (DATA / "features.cl").read_text()}).table('files = ["pkg/k.cl"]\ntargets = ["nvidia"]')
+    site, code = project.as_installed(env=env), (DATA / "features.py").read_text()
+    (bundle,) = json.loads(site.cli("inspect", "pkg", "--load", "--json", env=gpu).stdout)["bundles"]
+    assert [load["failure"] for load in bundle["loads"]] == [None, None]
+    _, expected = site.python(code, env=gpu | {"CLKERNELS_LOAD": "source"}).value
+    assert site.python(code, env=gpu).value == ("cubin", expected)
+    for cubin in site.bundle.glob("binaries/*.cubin"):
+        cubin.unlink()
+    assert site.python(code, env=gpu).value == ("ptx", expected)
+
+
+def test_on_a_card_its_own_drivers_binary_wins(project, env):
+    gpu = drivers.find("nvidia").env
+    site = project.as_installed(env=env | gpu | {"CLKERNELS_TARGETS": "nvidia"})
+    assert re.fullmatch("loaded the cubin built for NVIDIA.*", site.reason(env=gpu))

@@ -1,0 +1,89 @@
+"""`clkernels trace`."""
+
+import json
+import sys
+import textwrap
+
+import drivers
+import pytest
+from support import KERNEL, PRELUDE, kernel
+
+IMPORT = "from pkg._clkernels import kernels\n"
+
+
+def trace(site, code, *options, **keywords):
+    site.write({"app.py": PRELUDE + textwrap.dedent(code)})
+    done = site.cli("trace", "--json", "trace.json", *options, "--", sys.executable, "app.py", **keywords)
+    vars(done).update(json.loads((site.root / "trace.json").read_text()))
+    return done
+
+
+def line_of(site, text):
+    lines = (site.root / "app.py").read_text().splitlines()
+    return f"app.py:{next(number for number, line in enumerate(lines, 1) if text in line)}"
+
+
+@pytest.mark.parametrize("release", ["today's", "0.1"])
+def test_it_shows_each_program_and_each_launch_that_compiled(bundled, release):
+    site = bundled.with_released_runtime() if release == "0.1" else bundled
+    code = f"""{IMPORT}
+hit = kernels.program("k", ctx)
+answer(hit), answer(hit, size=(6,), local=(3,)), answer(hit, size=(6,), local=(3,))
+kernels.program("k", ctx, {{"UNLISTED": 1}})
+with kernels.intercept():
+    cl.Program(ctx, kernels.source("k")).build()
+    cl.Program(ctx, {kernel(1, "fresh")!r}).build()
+"""
+    done = trace(site, code, "--require-hits", status=1)
+    assert [(one["kernels"], one["hit"]) for one in done.programs] == [
+        (["k"], True),
+        (["k"], False),
+        (["k"], True),
+        (["fresh"], False),
+    ]
+    for program, mark in zip(done.programs, ["hit = ", "UNLISTED", "kernels.source", "fresh"], strict=True):
+        assert program.keys() == {"kernels", "hit", "reason", "caller", "seconds"}
+        assert program["caller"].endswith(line_of(site, mark))
+        assert program["seconds"] > 0
+        assert program["reason"] in done.stdout
+    assert "no variant k [UNLISTED=1]" in done.programs[1]["reason"]
+    assert "no program with this text" in done.programs[3]["reason"]
+    ((launch),) = done.launches
+    assert launch.pop("seconds") > 0
+    assert launch == {"kernel": "k", "shape": "3-1-1-goffs0-smallgrid"}
+    assert "2 hits, 2 misses, and 1 launch that compiled. Time lost:" in done.stdout
+    assert "INFO" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "step"),
+    [
+        ("answer(kernels.program('k', ctx), size=(2,), local=(2,))", "jit = false"),
+        ("kernels.program('k', ctx, {'N': 1})", "add that variant"),
+        (f"kernels.build(ctx, {kernel(1)!r})", "record --append"),
+    ],
+)
+def test_it_ends_with_the_step_that_wins_most(bundled, code, step):
+    assert step in trace(bundled, IMPORT + code).stdout.splitlines()[-1]
+
+
+def test_hits_alone_pass_and_the_applications_log_is_as_before(bundled):
+    code = IMPORT + "import logging; logging.basicConfig(level='INFO'); answer(kernels.program('k', ctx))"
+    done = trace(bundled, code, "--require-hits")
+    assert done.stdout.splitlines()[-1] == "1 hit, 0 misses. Nothing compiled, so no time was lost."
+    assert "clkernels" not in done.stderr
+
+
+def test_without_a_bundle_in_a_child_process_of_a_command_that_fails(project):
+    env = drivers.find("pocl-7.1").env
+    child = PRELUDE + f"answer(cl.Program(ctx, {KERNEL!r}).build(), size=(64,), local=None)"
+    code = f"import subprocess; subprocess.run([sys.executable, '-c', {child!r}], check=True); sys.exit(3)"
+    done = trace(project, code, env=env, status=3)
+    assert [(one["kernels"], one["hit"]) for one in done.programs] == [(["k"], False)]
+    assert [one["kernel"] for one in done.launches] == ["k"]
+    assert "clkernels pack" in done.stdout.splitlines()[-1]
+
+
+def test_a_command_without_opencl_and_a_json_file_that_cannot_be_written(project):
+    assert "built no OpenCL program" in project.cli("trace", "--", "true").stderr
+    assert "cannot write" in project.cli("trace", "--json", "no/such/file", "--", "true", status=1).stderr
