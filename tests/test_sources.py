@@ -1,6 +1,7 @@
 """A set of files means to us what it means to the driver's own preprocessor."""
 
 import json
+import os
 import random
 import re
 import shutil
@@ -121,6 +122,7 @@ TRICKY = {
     },
     "a system header": {"a.cl": '#include "v.h"\n' + V, "v.h": "#pragma GCC system_header\n#define V __LINE__"},
     "prose about includes": {"a.cl": '#include "v.h"\n' + V + "// important: include /* nothing */ import"},
+    "ends in NULs": {"a.cl": '#include "v.h"\n' + V + "\0", "v.h": "#define V 7\0\0\n"},
     "its own #line": {"a.cl": '#line 100 "x.cl"\n#include "v.h"\n' + kernel("__LINE__")},
     "a deep lattice with guards": {
         "a.cl": '#include "0.h"\n' + V,
@@ -142,10 +144,56 @@ def test_tricky_files_mean_what_they_mean_to_the_driver(name, tmp_path, context)
     assert ours[0]
 
 
-def random_tree(rng, prefix):
-    """Headers of statements, each of which mixes its line number into `h`: any change of order or place shows."""
+ONCE = ["#pragma once", "#pragma once;", "# pragma /**/ once // c", '_Pragma("once")', "#pragma once more"]
+HEAD = """\
+#define HAS __has_include
+#ifdef __has_include
+#define FINDS(name) __has_include(name)
+#else
+#define FINDS(name) 0
+#endif
+#define CAT(a, b) a##b
+#define PRAGMA(text) _Pragma(#text)
+#define START 700
+"""
+
+
+def random_tree(rng, prefix, risk=0.0):
+    """Headers of statements, each of which mixes its line number into `h`: any change of order or place shows.
+
+    They need HEAD before them. `risk` is how often a statement comes with something that may be refused.
+    """
     names = [f"{rng.choice(['', 'one/', 'two/'])}{prefix}_{n}.h" for n in range(rng.randint(2, 7))]
     guards = [rng.choice(["", "once", "ifndef", "defined"]) for _ in names]
+
+    def question():
+        name = rng.choice(["absent.h", *(name[4:] for name in names if "/" in name)])
+        return rng.choice([f'("{name}")', f"(<{name}>)"])
+
+    def followed(macro):
+        number = rng.randrange(1, 900)
+        push, pop = f'push_macro("{macro}")', f'pop_macro("{macro}")'
+        places = [f"#line {number}", f'#line 0{number} "x.cl"', f'# {number} "generated.cl"', f'# {number} "s.h" 3']
+        pragmas = [f"#pragma {push}", f"#pragma {pop}", f"PRAGMA({push})"]
+        others = ["#line START", f"h++; _Pragma({json.dumps(pop)})", "h += __COUNTER__;", "h += sizeof(__func__);", "#"]
+        return rng.choice(places + pragmas + others)
+
+    def risky(macro):
+        conditions = [f"CAT(__has_, include){question()}", f"CAT(H, AS){question()}", "0\n#elif __LINE__ % 2"]
+        return rng.choice(
+            [
+                *(f"#if {condition}\nh++;\n#endif" for condition in conditions),
+                f"#undef Q{macro}\n#define Q{macro} __has_include{question()}",
+                f"#if Q{macro}\nh++;\n#endif",
+                "h += __INCLUDE_LEVEL__;",
+                "h += CAT(__INCLUDE_, LEVEL__);",
+                'h++; _Pragma("once")',
+                "PRAGMA(once)",
+                f'PRAGMA(pop_macro("{macro}"))',
+                "#line __LINE__",
+                "#line 50 /*\n*/",
+            ]
+        )
 
     def lines(own, depth):
         for _ in range(rng.randint(1, 4)):
@@ -157,9 +205,10 @@ def random_tree(rng, prefix):
                 up = "../" * names[own].count("/") if own >= 0 else ""
                 yield f"#include <{target[4:]}>" if "/" in target and rng.random() < 0.5 else f'#include "{up}{target}"'
             elif roll < 0.55:
-                yield f"#undef {macro}" + f"\n#define {macro} {rng.randrange(3)}" * rng.randrange(2)
+                yield f"#undef {macro}" + rng.choice(["", f"\n#define {macro} {rng.randrange(3)}"])
             elif roll < 0.8 and depth < 2:
                 tests = [f"defined({macro})", f"!defined {macro}", f"{macro} > 0", f"{macro} + 1 == 2", "0"]
+                tests += [asker + question() for asker in ("__has_include", "HAS", "!FINDS")]
                 yield rng.choice(
                     [f"#ifdef {macro}", f"#ifndef {macro}", "#ifdef cl_khr_fp64", f"#if {rng.choice(tests)}"]
                 )
@@ -168,6 +217,10 @@ def random_tree(rng, prefix):
                     yield word
                     yield from lines(own, depth + 1)
                 yield "#endif"
+            elif roll < 0.95:
+                yield followed(macro)
+            if rng.random() < risk:
+                yield risky(macro)
             yield rng.choice(["", "/* #include <x>\n */ ", "\\\n"]) + f"h = h * 31 + __LINE__ + {own * 1000};"
 
     files = {}
@@ -175,7 +228,7 @@ def random_tree(rng, prefix):
         body, macro = "\n".join(lines(own, 0)), f"G{prefix}_{own}"
         text = {
             "": body,
-            "once": f"#pragma once\n{body}",
+            "once": f"{rng.choice(ONCE)}\n{body}",
             "ifndef": f"#ifndef {macro}\n#define {macro}\n{body}\n#endif",
             "defined": f"#if !defined({macro})\n#define {macro} 1\n{body}\n#endif",
         }[guard] + rng.choice(["", "\n", " // end"])
@@ -183,17 +236,30 @@ def random_tree(rng, prefix):
     return files, "\n".join(lines(-1, 0))
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_random_include_trees_mean_what_they_mean_to_the_driver(seed, tmp_path, context):
+def random_program(seed, trees, risk=0.0):
     rng, files, main = random.Random(seed), {"one/keep.h": "", "two/keep.h": ""}, ""
-    for number in range(20):
-        headers, body = random_tree(rng, f"t{number}")
+    for number in range(trees):
+        headers, body = random_tree(rng, f"t{number}", risk)
         files |= headers
         main += f"h = 1;\n{body}\nout[{number}] = h;\n"
-    files["a.cl"] = f"__kernel void k(__global uint *out) {{\nuint h;\n{main}}}\n"
-    ours, theirs = results(context, (flat(tmp_path, files), []), by_the_driver(tmp_path))
+    return files | {"a.cl": f"{HEAD}__kernel void k(__global uint *out) {{\nuint h;\n{main}}}\n"}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_include_trees_mean_what_they_mean_to_the_driver(seed, tmp_path, context):
+    ours, theirs = results(context, (flat(tmp_path, random_program(seed, 20)), []), by_the_driver(tmp_path))
     assert ours == theirs
     assert len(set(ours)) > 15
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_RANDOM_CASES", "8"))))
+def test_random_risky_trees_are_right_or_refused(seed, tmp_path, context):
+    try:
+        (ours,) = results(context, (flat(tmp_path, random_program(seed, 1, risk=0.04)), []))
+    except (SourceError, cl.RuntimeError) as error:
+        assert re.search("clkernels cannot|has another answer", str(error))
+    else:
+        assert [ours] == results(context, by_the_driver(tmp_path))
 
 
 def test_a_wrong_guess_about_a_guard_is_an_error_and_no_other_answer(tmp_path, context):
@@ -237,6 +303,9 @@ def chain(length, body):
         ({"a.cl": '#include "x.h"', "x.h": "#if 1"}, "x.h:1: #if without #endif"),
         ({"a.cl": "#define S(x) #x\n#include S(v.h)"}, "a.cl:2: clkernels cannot follow #include S"),
         ({"a.cl": '#include "x.h"', "x.h": "int x;".encode("utf-16-be")}, "x.h holds NUL bytes"),
+        ({"a.cl": "int x;\n".encode("utf-16-le")}, "a.cl holds NUL bytes, as UTF-16 does"),
+        ({"a.cl": "int x;\n".encode("utf-16")}, "a.cl holds NUL bytes, as UTF-16 does"),
+        ({"a.cl": "\n".encode("utf-16")}, "a.cl holds NUL bytes, as UTF-16 does"),
     ],
 )
 def test_what_cannot_be_put_together_is_refused_with_its_cause(tmp_path, files, message):

@@ -6,6 +6,9 @@ import enum
 import operator
 import re
 
+from .directives import HEADER_NAME
+from .words import QUESTIONS
+
 
 class Macro(enum.Enum):
     UNDEFINED = enum.auto()
@@ -15,7 +18,7 @@ class Macro(enum.Enum):
 
 Macros = dict[str, str | Macro]  # a name that is absent has not been touched, and so is unknown too
 
-_DEFINITION = re.compile(r"(\w*)(\(?)(.*)", re.DOTALL)
+_DEFINITION = re.compile(r"([\w$\\]*)(\([^)]*\)?)?(.*)", re.DOTALL)
 _DEFINED = re.compile(r"(!?)\s*defined(?:\s*\(\s*(\w+)\s*\)|\s+(\w+))")
 _COMPARISON = re.compile(r"(\w+)(?:\s*([<>]=?|[=!]=)\s*(\w+))?")
 _OPERATORS = {
@@ -28,10 +31,16 @@ _OPERATORS = {
 }
 
 
+def split_definition(argument: str) -> tuple[str, str, str]:
+    """What follows #define, as a name, its parameters with their parentheses if it has any, and a body."""
+    ((name, parameters, body), *_) = _DEFINITION.findall(argument)
+    return name, parameters, body.strip()
+
+
 def definition(argument: str) -> tuple[str, str | Macro]:
-    """The name and body in what follows #define."""
-    ((name, takes_arguments, body), *_) = _DEFINITION.findall(argument)
-    return name, Macro.DEFINED if takes_arguments else body.strip()
+    """The name in what follows #define, and what is known of it from then on."""
+    name, parameters, body = split_definition(argument)
+    return name, Macro.DEFINED if parameters else body
 
 
 def expand(word: str, macros: Macros) -> str:
@@ -41,6 +50,20 @@ def expand(word: str, macros: Macros) -> str:
         seen.add(word)
         word = body
     return word
+
+
+def header_name(argument: str, macros: Macros) -> str | None:
+    """The "name" or <name> that follows #include or __has_include, or None if only the compiler can tell."""
+    if written := HEADER_NAME.match(argument):
+        return written[0]
+    named = HEADER_NAME.match(expand(argument, macros))
+    return None if not named or has_macro_inside(named[0], macros) else named[0]
+
+
+def has_macro_inside(name: str, macros: Macros) -> bool:
+    """Whether a compiler might replace a word of this <name>, as it does when the name passes through a macro."""
+    words = re.findall(r"\w+", name) if name.startswith("<") else []
+    return any(macros.get(word, Macro.UNDEFINED) is not Macro.UNDEFINED for word in words)
 
 
 def tested_macro(condition: str) -> tuple[str, bool] | None:
@@ -74,4 +97,9 @@ def merge(first: Macros, second: Macros) -> Macros:
     for name, _ in first.items() ^ second.items():
         both = {first.get(name, Macro.UNKNOWN), second.get(name, Macro.UNKNOWN)}
         merged[name] = Macro.UNKNOWN if both & {Macro.UNKNOWN, Macro.UNDEFINED} else Macro.DEFINED
+    # Every compiler has __has_include. So an alias of it outlives the branch that is written for one that doesn't.
+    for taken, other in (first, second), (second, first):
+        for question in QUESTIONS:
+            if other.get(question) is Macro.UNDEFINED and taken.get(question) is Macro.DEFINED:
+                merged.update((name, body) for name, body in taken.items() if body == question)
     return merged

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 
 from ..errors import SourceError
-from .directives import HAS_INCLUDE, HEADER_NAME, as_text, part_that_names_files, scan
+from .directives import HAS_INCLUDE, HEADER_NAME, as_text, check_size, is_once, joined, part_that_names_files, scan
 
 NEXT = "next "  # before a spelling: it is from #include_next
 TEXT = "program.cl"  # the name of a source that was given as text
+
+_NAME_AS_ARGUMENT = re.compile(r'\w\s*\(\s*("[^"]+"|<[^>]+>)\s*\)')
+_CONDITION_WITH_A_NAME = re.compile(r'#[ \t]*(?:el)?if\b.*\(\s*["<]')
 
 
 class Tree:
@@ -34,7 +38,8 @@ class Tree:
         seen = set(queue)
         for name in queue:
             named = [self._find_readable(name, spelling) for spelling in _spellings(self.texts[name])]
-            for header in named:
+            asked = [self._find_readable(name, spelling) for spelling in _asked_of_macros(self.texts[name])]
+            for header in named + asked:
                 if header and header not in seen:
                     seen.add(header)
                     queue.append(header)
@@ -53,9 +58,17 @@ def _spellings(text: str) -> Iterator[str]:
             yield (NEXT if directive.name == "include_next" else "") + directive.argument
         elif directive.name in ("import", "embed"):
             yield directive.name
-        else:
+        elif not (directive.name == "define" and HAS_INCLUDE.match(directive.argument)):
             for is_next, spelling in HAS_INCLUDE.findall(directive.argument):
                 yield (NEXT if is_next else "") + spelling
+
+
+def _asked_of_macros(text: str) -> Iterator[str]:
+    """The names that conditions pass to macros, any of which may be an alias of __has_include."""
+    if _CONDITION_WITH_A_NAME.search(joined(text)):
+        for directive in scan(text):
+            if directive.name in ("if", "elif"):
+                yield from _NAME_AS_ARGUMENT.findall(HAS_INCLUDE.sub("", directive.argument))
 
 
 class DiskTree(Tree):
@@ -115,11 +128,22 @@ class DiskTree(Tree):
             name = self._name(path)
             try:
                 with open(path, "rb") as file:
-                    self.texts[name] = as_text(file.read(), name)
+                    check_size(os.fstat(file.fileno()).st_size, name)
+                    text = as_text(file.read(), name)
+                twin = self._hard_link(path, text)
             except OSError as error:
                 raise SourceError(f"cannot read {path}: {error.strerror}") from None
-            self._names[real], self.paths[name] = name, path
+            self._names[real] = twin or name
+            if not twin:
+                self.texts[name], self.paths[name] = text, path
         return self._names[real]
+
+    def _hard_link(self, path: str, text: str) -> str | None:
+        """Another name of this file, if it has #pragma once, for which hard links are one file."""
+        for name, other in self.paths.items():
+            if self.texts[name] == text and os.path.samefile(path, other) and any(map(is_once, scan(text))):
+                return name
+        return None
 
     def _name(self, path: str) -> str:
         """Its path within the project, or else its bare name: the layout of a machine never ships."""
