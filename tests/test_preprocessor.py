@@ -116,6 +116,13 @@ def test_a_header_that_an_alias_may_ask_about_is_kept(tmp_path):
     assert "x.h" in dict(DiskTree.of_files(str(tmp_path), ["a.cl"], []).walk())
 
 
+def test_a_key_covers_a_question_that_a_comment_splits(tmp_path):
+    Project(tmp_path).write(program(when('__has_include( /*\n*/ "x.h")'), {}))
+    with_header = key(tmp_path)
+    (tmp_path / "x.h").unlink()
+    assert key(tmp_path) != with_header
+
+
 def test_hard_links_are_one_file_to_pragma_once(tmp_path, context):
     Project(tmp_path).write({"o.h": "#pragma once\nn++;"})
     os.link(tmp_path / "o.h", tmp_path / "p.h")
@@ -145,6 +152,7 @@ REFUSED = [
     (X, {"x.h": "n = __INCLUDE_\\\nLEVEL__;"}, "meaning of __INCLUDE_LEVEL__"),
     (X, {"x.h": "#define B(x) __##x##__\nn = B(INCLUDE_LEVEL);"}, "meaning of __INCLUDE_LEVEL__"),
     (X, {"x.h": "n = sizeof(__BASE_FILE__);"}, "__BASE_FILE__"),
+    (X, {"x.h": "#line __INCLUDE_LEVEL__\n" + LINE}, "meaning of __INCLUDE_LEVEL__"),
     ("#line __LINE__\n" + X + LINE, {}, "which number this #line sets"),
     ("#line 5 /*\n*/\n" + X + LINE, {}, "which number this #line sets"),
     (f"#ifdef A\n{X}#elif __LINE__ == 4\n#endif\n", {}, "value of __LINE__ in this #elif"),

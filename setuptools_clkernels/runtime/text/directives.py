@@ -61,10 +61,16 @@ def as_text(content: str | bytes, name: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=32)
 def joined(text: str) -> str:
     """The text with each line that ends in a backslash joined to the next."""
     return _spliced(text).replace("\r", "")
+
+
+def searchable(text: str) -> str:
+    """The text with its lines joined, and with "#" for its other spelling."""
+    text = joined(text)
+    return text.replace("%:", "#") if "%" in text else text  # one character is much quicker to find than two
 
 
 def code_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -85,7 +91,11 @@ def part_that_names_files(text: str) -> str:
             if whole[whole.rfind("\n", 0, at) + 1 : at].rstrip().endswith(("#", "%:", "*/", "__has_")):
                 last = at
                 break
-    return whole[: whole.index("\n", last)] if last >= 0 else ""
+    if last < 0:
+        return ""
+    end = whole.index("\n", last)
+    ends_in_a_comment = whole.rfind("/*", last, end) > whole.rfind("*/", last, end)
+    return whole if ends_in_a_comment else whole[:end]
 
 
 @lru_cache(maxsize=128)
@@ -113,9 +123,9 @@ def _without_comments(text: str) -> str:
 
 
 def _spliced(text: str) -> str:
-    if "??" in text:
+    if "?" in text and "??" in text:
         text = text.replace("??=", "#").replace("??/", "\\").replace("??'", "^")
-    return _SPLICE.sub("\r", text)
+    return _SPLICE.sub("\r", text) if "\\" in text else text
 
 
 def _blank_comment(match: re.Match[str]) -> str:

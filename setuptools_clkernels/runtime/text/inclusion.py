@@ -169,6 +169,10 @@ class Inclusion:
             self.copy(directive.start, directive.stop)
 
     def line(self, directive: Directive, macros: Macros) -> None:
+        hazards = self.hazards
+        if hazards.in_code and (problem := hazards.of_code(hazards.definitions.reach(directive.argument), macros)):
+            self.refuse_hazard(directive.start, problem)
+            return
         # It doesn't matter whether the file's own guard is decided, since nothing comes after its #endif.
         conditionals = self.conditionals[1:] if self.output.guard_of(self.name) else self.conditionals
         before = self.numbering.follow(directive, macros, surely=not any(one.undecided for one in conditionals))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from ..errors import SourceError
-from .directives import joined
+from .directives import searchable
 from .options import reads_files
 from .tree import Tree
 from .words import FILE_NAME, VARYING, Vocabulary
@@ -69,7 +69,7 @@ def tree_key(tree: Tree, flags: Sequence[str]) -> str:
 
 def _has_unusual_directive(text: str) -> bool:
     """A quick test, which may also say yes for what is only a comment."""
-    text = joined(text).replace("%:", "#")
+    text = searchable(text)
     for found in _UNUSUAL_HASH.finditer(text):
         before = text[text.rfind("\n", 0, found.start()) + 1 : found.start()].strip()
         if not before or before.endswith("*/"):

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 
 from ..errors import SourceError
-from .directives import HAS_INCLUDE, HEADER_NAME, as_text, check_size, is_once, joined, part_that_names_files, scan
+from .directives import HAS_INCLUDE, HEADER_NAME, as_text, check_size, is_once, part_that_names_files, scan, searchable
 
 NEXT = "next "  # before a spelling: it is from #include_next
 TEXT = "program.cl"  # the name of a source that was given as text
@@ -65,7 +65,7 @@ def _spellings(text: str) -> Iterator[str]:
 
 def _asked_of_macros(text: str) -> Iterator[str]:
     """The names that conditions pass to macros, any of which may be an alias of __has_include."""
-    if _CONDITION_WITH_A_NAME.search(joined(text)):
+    if _CONDITION_WITH_A_NAME.search(searchable(text)):
         for directive in scan(text):
             if directive.name in ("if", "elif"):
                 yield from _NAME_AS_ARGUMENT.findall(HAS_INCLUDE.sub("", directive.argument))

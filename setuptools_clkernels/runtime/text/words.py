@@ -6,7 +6,7 @@ import re
 from collections.abc import Container, Iterable
 from functools import lru_cache
 
-from .directives import joined
+from .directives import searchable
 
 PASTE = "##"
 QUESTIONS = ("__has_include", "__has_include_next")
@@ -19,7 +19,10 @@ PRAGMA_OPERATORS = ("_Pragma", "__pragma")
 # The pragmas that are about files, by the word that tells each from the harmless ones.
 FILE_PRAGMAS = ("once", "dependency", "include_alias", "include_instead", "hdrstop", "module")
 
+_WATCHED = {PASTE, *QUESTIONS, *LINE_NUMBER, *VARYING, *UNSUPPORTED, *PRAGMA_OPERATORS}
+_LIKE_WATCHED = re.compile(r"__[A-Zbhp]\w*")  # quick to search for, and passes over __kernel and its like
 _UNDERSCORED = re.compile(r"_(?<!\w_)\w*")
+_WORD = re.compile(r"\w+")
 
 
 def can_make(word: str, words: Container[str]) -> bool:
@@ -39,21 +42,24 @@ def can_make(word: str, words: Container[str]) -> bool:
 class Vocabulary:
     """Every word of a program's texts, even in comments. What can't be made from these needs no closer look.
 
-    The words that matter most begin with an underscore. The others are many, so they are listed only on demand.
+    Each lookup makes one, so only the words that are named above are found at once. The rest matter only for
+    pasting, which must begin with a piece that has an underscore, and are listed when they are first asked for.
     """
 
     def __init__(self) -> None:
         self._words: set[str] = set()
-        self._unlisted: list[str] = []
+        self._unsearched: dict[re.Pattern[str], list[str]] = {_UNDERSCORED: [], _WORD: []}
 
     def add(self, text: str) -> None:
-        self._words |= _underscored_words(text)
-        self._unlisted.append(text)
+        self._words |= _watched_words(text)
+        for texts in self._unsearched.values():
+            texts.append(text)
 
     def __contains__(self, word: object) -> bool:
-        if word != PASTE and not str(word).startswith("_"):
-            while self._unlisted:
-                self._words |= _all_words(self._unlisted.pop())
+        if word not in _WATCHED:
+            pattern = _UNDERSCORED if str(word).startswith("_") else _WORD
+            while self._unsearched[pattern]:
+                self._words |= _words_like(pattern, self._unsearched[pattern].pop())
         return word in self._words
 
     def can_make_any(self, words: Iterable[str]) -> bool:
@@ -72,15 +78,12 @@ class Vocabulary:
         return self.can_make_any([*QUESTIONS, *LINE_NUMBER]) or self.concerns_code()
 
 
-@lru_cache(maxsize=128)
-def _underscored_words(text: str) -> frozenset[str]:
-    text = joined(text)
-    words = set(_UNDERSCORED.findall(text))
-    if PASTE in text or "%:%:" in text:
-        words.add(PASTE)
-    return frozenset(words)
+@lru_cache(maxsize=32)
+def _watched_words(text: str) -> frozenset[str]:
+    text = searchable(text)
+    return frozenset([*_LIKE_WATCHED.findall(text), *(word for word in (PASTE, "_Pragma") if word in text)])
 
 
-@lru_cache(maxsize=128)
-def _all_words(text: str) -> frozenset[str]:
-    return frozenset(re.findall(r"\w+", joined(text)))
+@lru_cache(maxsize=32)
+def _words_like(pattern: re.Pattern[str], text: str) -> frozenset[str]:
+    return frozenset(pattern.findall(searchable(text)))
