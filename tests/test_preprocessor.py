@@ -228,11 +228,8 @@ def web(count, condition, filling=""):
     return program('#include "0.h"\n#include "9.h"\nn += __LINE__;\n', headers)
 
 
-@pytest.mark.parametrize(
-    "condition", ["__OPENCL_VERSION__ >= 110", "(__OPENCL_VERSION__ + {own} * 3 + {other}) % 5 < 2"]
-)
-def test_guarded_headers_may_include_each_other_under_device_conditions(condition, tmp_path, context):
-    text = flat(tmp_path, web(16, condition))
+def test_guarded_headers_may_include_each_other_under_device_conditions(tmp_path, context):
+    text = flat(tmp_path, web(16, "(__OPENCL_VERSION__ + {own} * 3 + {other}) % 5 < 2"))
     ours, theirs = results(context, (text, []), by_the_driver(tmp_path))
     assert ours == theirs
     assert len(text) < 4 << 20

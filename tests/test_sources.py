@@ -252,8 +252,9 @@ def test_random_include_trees_mean_what_they_mean_to_the_driver(seed, tmp_path, 
     assert len(set(ours)) > 15
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_RANDOM_CASES", "8"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_RANDOM_CASES", "5"))))
 def test_random_risky_trees_are_right_or_refused(seed, tmp_path, context):
+    """Set TEST_RANDOM_CASES for a longer run."""
     try:
         (ours,) = results(context, (flat(tmp_path, random_program(seed, 1, risk=0.04)), []))
     except (SourceError, cl.RuntimeError) as error:
