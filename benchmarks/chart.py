@@ -7,7 +7,7 @@ def draw(seconds):
     """`seconds` has the time of each way, and one way is "ours"."""
     height, longest = TOP + ROW * len(seconds) + 10, max(seconds.values())
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="14">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" style="font: 14px sans-serif">',
         f'<rect width="{WIDTH}" height="{height}" rx="6" fill="#ffffff"/>',
         '<text x="16" y="28" font-weight="bold" fill="#1f2328">Time to first result: the example, on PoCL</text>',
     ]

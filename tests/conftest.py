@@ -37,21 +37,31 @@ def surroundings(tmp_path_factory, common):
         else:  # the system's PoCL takes its place
             patch.setenv("CLKERNELS_DEVICES", "Portable Computing Language")
             patch.setenv("PYOPENCL_CTX", "portable")
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")  # or each import of numpy spins up a thread for every core
         patch.setenv("XDG_CACHE_HOME", str(own / "cache"))
         patch.setenv("CLKERNELS_CACHE_DIR", str(common / "build-cache"))
         yield
 
 
+def plain_project(folder):
+    return Project(folder / "project").table('files = ["pkg/*.cl"]\nlocal-sizes = [1]').write({"pkg/k.cl": KERNEL})
+
+
 @pytest.fixture
 def project(tmp_path):
     """One program, `k`, which writes 42."""
-    return Project(tmp_path / "project").table('files = ["pkg/*.cl"]\nlocal-sizes = [1]').write({"pkg/k.cl": KERNEL})
+    return plain_project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def bundled_once(tmp_path_factory):
+    return plain_project(tmp_path_factory.mktemp("bundled")).as_installed()
 
 
 @pytest.fixture
-def bundled(project):
+def bundled(bundled_once):
     """That project as an installed package: with a bundle, and with no source tree."""
-    return project.as_installed()
+    return bundled_once.copy()
 
 
 @pytest.fixture(scope="session")

@@ -135,9 +135,9 @@ class Project:
         site.built = self.cli("build", "--out", site.bundle, **options)
         return site
 
-    def backend(self, hook="build_wheel", **options):
-        """Call setuptools as a frontend would, which is quicker than starting one."""
-        code = f"from setuptools import build_meta; build_meta.{hook}('dist')"
+    def backend(self, hook="build_wheel", folder="dist", **options):
+        """Call setuptools as a frontend would."""
+        code = f"from setuptools import build_meta; build_meta.{hook}({str(folder)!r})"
         return run(sys.executable, "-c", code, cwd=self.root, **options)
 
     def pip_wheel(self, **options):
@@ -145,9 +145,10 @@ class Project:
         command = ["pip", "wheel", "--verbose", "--no-build-isolation", "--no-deps", "--wheel-dir", self.dist, "."]
         return run(sys.executable, "-m", *command, cwd=self.root, **options)
 
-    def wheel(self, **options):
-        """Build a wheel with pip, and give it unpacked."""
-        built = self.pip_wheel(**options)
+    def wheel(self, pip=False, **options):
+        """Build a wheel, and give it unpacked. Starting pip takes longer than a small build, so few tests do."""
+        self.dist = self.scratch()
+        built = self.pip_wheel(**options) if pip else self.backend(folder=self.dist, **options)
         site = self.unpack(*self.dist.glob("*.whl"))
         site.built = built
         return site

@@ -165,6 +165,7 @@ def test_a_full_disk_under_the_cache(project, env):
 def test_a_full_disk_under_the_bundle(project):
     disk, inspect = project.scratch(), shlex.join([*CLKERNELS, "inspect"])
     script = f"{BUILD} --out {disk}/b && ! {BUILD} --out {disk}/b && {inspect} {disk}/b && ls -A {disk}"
-    done = on_a_small_disk(project, disk, "520k", script)
+    pages = sum(len(content) // 4096 + 1 for content in snapshot(project.as_installed().bundle).values())
+    done = on_a_small_disk(project, disk, f"{6 * pages}k", script)  # room for one bundle and a half
     assert "No space left" in done.stderr
     assert done.stdout.endswith("\nb\n")

@@ -148,15 +148,14 @@ def test_a_driver_that_crashes_as_it_loads_costs_only_its_own_devices(project):
     assert site.outcome() == (42, "binary")
 
 
-def test_two_drivers_and_an_emulated_cpu_merge_into_one_wheel(tmp_path):
+def test_two_drivers_and_another_class_of_cpu_merge_into_one_wheel(tmp_path):
     project = Project(tmp_path / "project").write({"pkg/a.cl": kernel(1), "pkg/b.cl": kernel(2)})
     project.table('files = ["pkg/*.cl"]\nprebuilt = ["prebuilt/*"]')
-    emulator = drivers.emulator("Haswell-v4")
     machines = [{"env": drivers.find(name).env} for name in ("pocl-7.1", "oclgrind")]
+    haswell = {"POCL_KERNELLIB_NAME": "avx2", "CLKERNELS_DEVICES": "pthread-haswell"}
+    machines.append({"env": drivers.find("pocl-3.1").env | haswell})
     for number, machine in enumerate(machines):
         project.cli("build", "--out", f"prebuilt/{number}", **machine)
-    project.cli("build", "--out", "prebuilt/emulated", "--launcher", " ".join(emulator))
-    machines.append({"python": [*emulator, sys.executable]})
     code = "show([outcome(kernels.program(name, ctx)) for name in 'ab'])"
 
     site = project.wheel(env={"CLKERNELS_DEVICES": "none"})
@@ -175,6 +174,7 @@ def test_a_cpu_of_the_same_name_with_fewer_features_is_a_miss(project):
     project.table('files = ["pkg/k.cl"]')
     site = Project(project.scratch())
     project.cli("build", "--out", site.bundle, "--launcher", " ".join(drivers.emulator("Haswell-v4")))
-    reason = site.reason(python=[*drivers.emulator("Haswell-v4,-f16c"), sys.executable])
+    fewer = {"python": [*drivers.emulator("Haswell-v4,-f16c"), sys.executable], "env": {"CLKERNELS_LOAD": "binary"}}
+    reason = site.python("kernels.program('k', ctx)", status=1, **fewer).stderr.splitlines()[-1]
     assert "this CPU lacks" in reason
     assert "CPU target" not in reason

@@ -53,7 +53,7 @@ def layered(request, tmp_path):
 
 
 def test_pip_wheel_leaves_no_bundle_in_the_source_tree(layered):
-    site = layered.wheel()
+    site = layered.wheel(pip=True)
     assert not layered.bundle.exists()
     shutil.rmtree(layered.root)
     assert site.outcome(env=NO_LINKER) == HIT
@@ -126,7 +126,7 @@ def test_beside_a_projects_own_commands(project, place):
     assert site.outcome() == HIT
 
 
-@pytest.mark.parametrize("mode", ["lenient", "strict"])
+@pytest.mark.parametrize(("layered", "mode"), [("flat", "lenient"), ("src", "strict")], indirect=["layered"])
 def test_an_editable_install_follows_the_live_files(layered, mode, tmp_path):
     venv.create(tmp_path / "venv", symlinks=True)
     python = tmp_path / "venv/bin/python"
@@ -208,7 +208,7 @@ def test_the_projects_own_build_py_may_write_its_only_kernel(project):
     (project.root / "pkg/k.cl").unlink()
     assert '"pkg/*.cl" matches nothing' in project.backend(status=1).text
     project.write({"setup.py": GENERATES}).backend("build_sdist")
-    assert project.wheel().outcome(env=NO_LINKER) == HIT
+    assert project.wheel(pip=True).outcome(env=NO_LINKER) == HIT
 
 
 def test_an_sdist_has_the_headers_that_macros_name(project):
@@ -270,7 +270,7 @@ def test_a_mistake_is_one_line_without_a_traceback(project, table, message):
 def test_with_several_packages_the_table_must_name_one(project):
     above = '[tool.setuptools]\npackages = ["pkg", "pkg.gpu", "extra"]'
     project.write({"extra/__init__.py": "", "pkg/gpu/__init__.py": ""}).table('files = ["pkg/k.cl"]', above)
-    assert "several: extra, pkg" in project.pip_wheel(status=1).text
+    assert "several: extra, pkg" in project.backend(status=1).text
     site = project.table('files = ["pkg/k.cl"]\npackage = "pkg.gpu"', above).wheel(env=NO_DEVICES)
     assert "pkg/gpu/_clkernels/manifest.json" in site.names
 

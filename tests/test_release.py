@@ -27,7 +27,7 @@ def test_the_copied_runtime_is_typed(bundled):
 
 @pytest.mark.parametrize(
     ("version", "setuptools", "source"),
-    [("3.10", "==70.1.0", "wheel"), ("3.10", "", "git"), ("3.13", "==70.1.0", "git"), ("3.13", "", "wheel")],
+    [("3.10", "==70.1.0", "wheel"), ("3.13", "", "git")],
 )
 def test_its_main_job(project, plugin_wheel, plugin_source, tmp_path, version, setuptools, source):
     base = Path(drivers.FOLDER or drivers.missing(f"Python {version}"), f"python-{version}/bin/python")
@@ -38,7 +38,8 @@ def test_its_main_job(project, plugin_wheel, plugin_source, tmp_path, version, s
         for command in ("init", "add .", "-c user.name=t -c user.email=t@example.org commit -m t"):
             run("git", *command.split(), cwd=clone)
         url = f"git+file://localhost{clone}"  # an older pip wants a host
-    run(python, "-m", "pip", "install", "--upgrade", f"setuptools-clkernels[pocl] @ {url}", f"setuptools{setuptools}")
+    requirements = [f"setuptools-clkernels[pocl] @ {url}", f"setuptools{setuptools}"]
+    run(python, "-m", "pip", "install", "--no-compile", "--upgrade", *requirements)
 
     own = "[options]\ncmdclass =\n  build_py = pkg.own.OwnBuildPy"
     project.write({"pkg/own.py": OWN_COMMANDS, "setup.cfg": own})

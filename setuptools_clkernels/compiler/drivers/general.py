@@ -23,6 +23,8 @@ _ESSENTIAL = ("name", "arguments", "argument_types", "required_size")
 class OnDevice(Compiler):
     """Compiles on a device, for the machines that are like it."""
 
+    may_differ: tuple[str, ...] = ()  # what a binary's kernels are documented to answer otherwise than source's
+
     def __init__(self, device: Device, config: Config) -> None:
         super().__init__(config)
         self.device, self.name, self.family = device, device.name, device.name
@@ -55,7 +57,7 @@ class OnDevice(Compiler):
             words = aspect.replace("_", " ")
             if ours != theirs and aspect in _ESSENTIAL:
                 raise JobFailed(f"loaded from the driver's binary, the kernels lose their {words}")
-            if ours != theirs:
+            if ours != theirs and aspect not in self.may_differ:
                 warnings.append(
                     f"a query of the kernels' {words} gives {ours} from the binary, and {theirs} from source"
                 )

@@ -115,7 +115,7 @@ def _answer(ask: Callable[..., object], *question: object) -> object:
 
     try:
         return ask(*question)
-    except cl.Error:
+    except (cl.Error, UnicodeError):  # Oclgrind's attributes may be any bytes
         return None
 
 
