@@ -84,7 +84,7 @@ class Bench:
         folder = self.fresh()
         venv.create(folder, symlinks=True)
         (site,) = folder.glob("lib/*/site-packages")
-        (site / "outer.pth").write_text("\n".join(sys.path[1:]))
+        (site / "outer.pth").write_text("\n".join(sys.path))
         if packs:
             self.execute([*PIP, "install", "--no-index", "--no-deps", "--target", site, *packs])
         return {"PROBE_PYTHON": str(folder / "bin/python")}

@@ -225,7 +225,7 @@ class Environment:
         venv.create(folder, symlinks=True)
         self.folder, self.python, self.user = folder, folder / "bin/python", Project(folder.parent / "user", "app")
         (self.packages,) = folder.glob("lib/*/site-packages")
-        (self.packages / "outer.pth").write_text("\n".join(sys.path[1:]))
+        (self.packages / "outer.pth").write_text("\n".join([*sys.path[1:], str(ROOT)]))
 
     def uv(self, command, *arguments):
         run(

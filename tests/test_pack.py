@@ -1,8 +1,5 @@
 """`autoload`, and `clkernels pack`."""
 
-import os
-import sys
-
 import pytest
 from support import NO_DEVICES, NO_LINKER, PRELUDE, Environment, Project, kernel, run, snapshot
 
@@ -66,7 +63,7 @@ def test_a_companion_serves_the_main_wheel_and_a_stale_one_is_only_a_miss(projec
     assert newer.outcome(python=[environment.python]) == (43, "source")
 
     # Nor may an installed pack answer for the compiler in a build.
-    env = {"CLKERNELS_CACHE_DIR": project.scratch(), "PYTHONPATH": os.pathsep.join(sys.path[1:])}
+    env = {"CLKERNELS_CACHE_DIR": project.scratch()}
     project.edit("pkg/k.cl", "43", "42").edit("pyproject.toml", "[1]", "[2]")
     run(
         environment.python,

@@ -8,6 +8,7 @@ import pytest
 from support import Project, kernel
 
 from setuptools_clkernels.runtime import load
+from setuptools_clkernels.runtime.text.options import sort_defines
 
 TEXT = '#include "v.h"\nint one(void) { return 1; }\nint two(void) { return 2; }\n' + kernel("V + A + B", "scale")
 
@@ -70,9 +71,10 @@ def test_the_order_of_defines_does_not_matter(project, kernels, context, defines
 
 
 @pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")
-@pytest.mark.parametrize("options", ["-DM=5 -DN=3 -UN -DN=4", "-DM=5 -DN=2 -DN=3"])
-def test_the_order_of_defines_of_one_name_does(kernels, context, options):
-    assert kernels.origin(kernels.build(context, kernel("M * N"), options)).kind == "source"
+def test_the_order_of_defines_of_one_name_does(kernels, context):
+    assert sort_defines(["-DB=2", "-w", "-UA", "-DA(x)=1", "-DB=1"]) == ["-w", "-UA", "-DA(x)=1", "-DB=2", "-DB=1"]
+    assert sort_defines(odd := ["-DB=2", "-DA=1", "+", "2"]) == odd
+    assert kernels.origin(kernels.build(context, kernel("M * N"), "-DM=5 -DN=2 -DN=3")).kind == "source"
 
 
 def test_each_hit_and_each_miss_is_one_event_however_many_bundles_are_asked(project, kernels, context, caplog):

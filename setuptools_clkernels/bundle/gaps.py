@@ -15,7 +15,7 @@ from ..runtime.matching import TARGET
 from ..settings.config import Config
 from ..settings.targets import ALL_NVIDIA, NVIDIA_ARCHITECTURES
 
-_MAX_LABELS = 8
+_MAX_LABELS = 12
 
 
 def as_warnings(config: Config, gaps: Sequence[str]) -> list[str]:
@@ -73,4 +73,4 @@ def remarks(plan: Plan, results: Sequence[Result], targets: Collection[Target]) 
 
 def _listed(names: Collection[str]) -> str:
     more = f" and {len(names) - _MAX_LABELS} more" if len(names) > _MAX_LABELS else ""
-    return ", ".join(sorted(names)[:_MAX_LABELS]) + more
+    return ", ".join(sorted(names, key=lambda name: (len(name), name))[:_MAX_LABELS]) + more

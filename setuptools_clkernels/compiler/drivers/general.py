@@ -23,7 +23,8 @@ _ESSENTIAL = ("name", "arguments", "argument_types", "required_size")
 class OnDevice(Compiler):
     """Compiles on a device, for the machines that are like it."""
 
-    may_differ: tuple[str, ...] = ()  # what a binary's kernels are documented to answer otherwise than source's
+    # The manual lists these. OpenCL gives a kernel's attributes only for a program that was made from source.
+    may_differ: tuple[str, ...] = ("attributes",)
 
     def __init__(self, device: Device, config: Config) -> None:
         super().__init__(config)

@@ -17,7 +17,7 @@ from .ptxas import NoCubin
 
 
 class Nvidia(OnDevice):
-    may_differ = ("local_memory",)  # from a cubin it is a few bytes less
+    may_differ = (*OnDevice.may_differ, "local_memory")  # from a cubin that is a few bytes less
 
     def circumstances(self, program: Program) -> object:
         return [ptxas.fingerprint(path) for path in ptxas.find()] if self.config.cubin else None
