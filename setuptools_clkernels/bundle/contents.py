@@ -19,8 +19,10 @@ from ..runtime.manifest import FORMAT, GENERATOR, MANIFEST, NATIVE
 _ENTRY_POINT = f"""
 
 {SIGNATURE}
+from os.path import dirname as _dirname  # noqa: E402
+
 __version__ = "{__version__}"
-kernels = Kernels(__path__[0], __spec__.loader)
+kernels = Kernels(_dirname(__file__), __spec__.loader)  # in meson-python's editable installs, __path__ is no folder
 __all__ += ["kernels"]
 """
 
