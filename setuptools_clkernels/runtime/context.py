@@ -15,8 +15,13 @@ if TYPE_CHECKING:
 def default_context() -> cl.Context:
     try:
         import pyopencl as cl
-    except ImportError as error:
+    except ModuleNotFoundError as error:
         raise Error(f"OpenCL programs need pyopencl ({error}). Run: pip install pyopencl") from error
+    except ImportError as error:
+        raise Error(
+            f"pyopencl is installed, but can't be imported ({error}). Releases before 2024.2.7 do not work "
+            "with numpy 2. Run: pip install --upgrade pyopencl"
+        ) from error
     try:
         context = _first_context()
     except (cl.Error, RuntimeError) as error:

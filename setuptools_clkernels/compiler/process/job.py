@@ -118,6 +118,8 @@ class Job:
             what += f"; no space is left on the disk of {tempfile.gettempdir()}"
         elif re.search("[Ll]inking|linker", output) and not shutil.which("ld"):
             what += "; PoCL needs the linker `ld` on PATH, so install binutils"
+        elif "compiled using NumPy 1.x" in output:
+            what += "; this pyopencl was built for numpy 1, but numpy 2 is installed, so upgrade pyopencl"
         last = ["".join(filter(str.isprintable, line))[:200] for line in output.strip().splitlines()[-3:]]
         return JobFailed("\n  ".join([what, *last]))
 
