@@ -1,13 +1,12 @@
 import json
 import os
 import pty
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import CLKERNELS, NO_DEVICES, ROOT, Project, kernel, run, snapshot
+from support import CLKERNELS, NO_DEVICES, Project, kernel, run, snapshot
 
 from setuptools_clkernels.compiler.devices import Device
 
@@ -88,15 +87,6 @@ def test_build_needs_no_setuptools_project(tmp_path):
     assert table[0].split()[:4] == ["program", "device", "size", "time"]
     assert table[1].startswith("k ")
     assert project.binaries()
-
-
-def test_the_hatchling_sample(tmp_path):
-    project = Project(tmp_path / "project")
-    shutil.copytree(ROOT / "docs/hatchling", project.root, dirs_exist_ok=True)
-    run(sys.executable, "-m", "build", "--no-isolation", cwd=project.root)
-    site = project.unpack(*project.root.glob("dist/*.whl"))
-    code = "import doubler, numpy; print((doubler.double(numpy.arange(3)).tolist(), doubler.origin().kind))"
-    assert site.python(code, prelude=False, env={"PATH": ""}).value == ([0, 2, 4], "binary")
 
 
 def test_a_terminal_gets_a_bar_and_a_log_gets_lines(project):

@@ -1,0 +1,165 @@
+"""The build hook behind [tool.hatch.build.hooks.clkernels].
+
+hatchling imports every installed plugin as soon as a project uses any, so this one imports the build only when used.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from hatchling.__about__ import __version__ as hatchling_version
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from hatchling.plugin import hookimpl
+
+if TYPE_CHECKING:
+    from ..api import Packages, Project
+
+_TABLE = "tool.hatch.build.hooks.clkernels"
+
+
+class _Selected(NamedTuple):
+    """A file that hatchling is about to pack."""
+
+    source: Path
+    place: Path  # within the wheel or the sdist
+
+
+class KernelsHook(BuildHookInterface):  # type: ignore[misc]
+    PLUGIN_NAME = "clkernels"
+
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        from ..api import Project
+        from ..cli import console
+        from ..errors import Error
+
+        self._cleanup = ExitStack()
+        atexit.register(self._cleanup.close)  # hatchling does not call `finalize` after a failure
+        if self.target_name not in ("sdist", "wheel"):
+            return
+        try:
+            self._check_setup()
+            project = Project.read(Path(self.root))
+            if self.target_name == "sdist":
+                self._add_to_sdist(project, build_data)
+            elif version == "editable":
+                self._build_in_place(project, build_data)
+            else:
+                self._add_to_wheel(project, build_data)
+        except Error as error:
+            console.warn_before(error)
+            raise SystemExit(f"error: {error}") from None  # anything else would end in a traceback
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self._cleanup.close()
+
+    def _check_setup(self) -> None:
+        from ..errors import ConfigError
+        from ..settings.pyproject import TABLE
+        from ..settings.table import PROJECT_KEYS, SETTING_KEYS
+
+        if tuple(map(int, hatchling_version.split(".")[:2])) < (1, 20):  # where `_leave_out` can't be relied on
+            raise ConfigError(_TABLE, f'hatchling {hatchling_version} is too old. Require "hatchling>=1.20".')
+        for key in self.config:
+            if key in PROJECT_KEYS or key in SETTING_KEYS:
+                raise ConfigError(_TABLE, f'"{key}" has no effect here. Move it to [{TABLE}].')
+
+    def _add_to_sdist(self, project: Project, build_data: dict[str, Any]) -> None:
+        from .. import api
+        from ..cli import console
+        from ..runtime.api import FOLDER
+
+        found = api.source_files(project, for_sdist=True)
+        console.warn_all(found.warnings)
+        needed, selected = {Path(self.root, path): path for path in found.paths}, self._selected(build_data)
+        self._leave_out([file for file in selected if FOLDER in file.place.parts and file.source not in needed])
+        for source in needed.keys() - {file.source for file in selected}:
+            build_data["force_include"][str(source)] = needed[source]
+
+    def _add_to_wheel(self, project: Project, build_data: dict[str, Any]) -> None:
+        from .. import api
+        from ..cli.build import build_and_show
+        from ..runtime.api import FOLDER
+
+        selected = self._selected(build_data)
+        bundles = _in_bundles(project, selected)
+        package = project.package(self._packages(set(selected) - bundles))
+        self._leave_out(list(bundles))
+        folder = self._temporary_folder() / FOLDER
+        # One by one: in a whole folder, hatchling would skip the places that were just left out.
+        for name in build_and_show(project, folder, api.Purpose.WHEEL).files:
+            self._include(build_data["force_include"], folder / name, Path(*package.split("."), FOLDER, name))
+        if project.config.autoload:
+            self._include_pth(build_data["force_include"], *api.pth_file(package))
+
+    def _build_in_place(self, project: Project, build_data: dict[str, Any]) -> None:
+        from .. import api
+        from ..cli.build import build_and_show
+
+        selected = self._selected(build_data)
+        packages = self._packages(set(selected) - _in_bundles(project, selected))
+        folder = project.bundle_in_place(packages)
+        build_and_show(project, folder, api.Purpose.EDITABLE)
+        if project.config.autoload:
+            # Once `force_include_editable` holds anything, hatchling ignores all other forced files.
+            forced = build_data["force_include_editable"] or build_data["force_include"]
+            self._include_pth(forced, *api.pth_file(project.package(packages), folder))
+
+    def _selected(self, build_data: dict[str, Any]) -> list[_Selected]:
+        """With what earlier hooks have added, and without forced files that a later hook is yet to write."""
+        config = self.build_config
+        with config.set_build_data(build_data):
+            forced = {source: place for source, place in config.get_force_include().items() if os.path.exists(source)}
+            files = [*config.builder.recurse_selected_project_files(), *config.builder.recurse_forced_files(forced)]
+        return [_Selected(Path(file.path), Path(file.distribution_path)) for file in files]
+
+    def _packages(self, files: set[_Selected]) -> Packages:
+        from ..api import Packages
+
+        folders: dict[str, Path] = {}
+        # Files from several folders can make up one package. Its own folder is the one with its __init__.py.
+        for file in sorted(files, key=lambda file: (file.place.name != "__init__.py", len(file.place.parts), file)):
+            for place, source in zip(file.place.parents[:-1], file.source.parents, strict=False):
+                if all(part.isidentifier() for part in place.parts):
+                    folders.setdefault(".".join(place.parts), source)
+        return Packages(self.metadata.core.name, sorted(folders), folders.__getitem__)
+
+    def _leave_out(self, files: list[_Selected]) -> None:
+        """A hook can't add to `exclude`. But hatchling skips the places that are reserved for forced files."""
+        self.build_config.build_reserved_paths.update(str(file.place) for file in files)
+
+    def _include(self, forced: dict[str, str], source: Path, place: Path) -> None:
+        """hatchling applies its `sources` option to forced files too, so ask for the path that ends up as `place`."""
+        from ..errors import ConfigError
+
+        config, wanted = self.build_config, str(place)
+        for path in [wanted, *(old + wanted.removeprefix(new) for old, new in config.sources.items())]:
+            if config.get_distribution_path(path) == wanted:
+                forced[str(source)] = path
+                return
+        raise ConfigError(_TABLE, f'hatchling\'s "sources" would move {place}. Have it rename folders, not the root.')
+
+    def _include_pth(self, forced: dict[str, str], name: str, content: bytes) -> None:
+        file = self._temporary_folder() / name
+        file.write_bytes(content)
+        self._include(forced, file, Path(name))
+
+    def _temporary_folder(self) -> Path:
+        return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="clkernels-")))
+
+
+def _in_bundles(project: Project, files: list[_Selected]) -> set[_Selected]:
+    """Those of a bundle that was built in place, or of a prebuilt one. A wheel has only the bundle made for it."""
+    from ..runtime.api import FOLDER
+
+    prebuilt = project.prebuilt.present()
+    return {file for file in files if FOLDER in file.place.parts or any(map(file.source.is_relative_to, prebuilt))}
+
+
+@hookimpl  # type: ignore[untyped-decorator]
+def hatch_register_build_hook() -> type[KernelsHook]:
+    return KernelsHook
