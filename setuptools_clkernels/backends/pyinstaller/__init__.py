@@ -1,0 +1,7 @@
+"""Tells PyInstaller where the hook is. It asks in every freeze, so this imports nothing of the build."""
+
+import os
+
+
+def hook_folders() -> list[str]:
+    return [os.path.dirname(__file__)]
