@@ -28,9 +28,8 @@ from .plan.kernel_names import check_kernel_names
 from .plan.package import Packages
 from .plan.programs import Plan, make_plan
 from .project import Project
-from .runtime import manifest
 from .runtime.live import table_checksum
-from .runtime.manifest import MANIFEST, Target
+from .runtime.manifest import MANIFEST, Manifest, Target
 from .runtime.text.tree import pyopencl_folders
 from .settings.config import Config
 from .settings.environment import job_count
@@ -107,7 +106,7 @@ def build(
             in_place = purpose in (Purpose.IN_PLACE, Purpose.EDITABLE)
             files = contents(plan, results, _project_link(project, folder) if in_place else {})
             write(workspace, folder, files)
-    return Built(plan, results, audiences(manifest.parse(files[MANIFEST])), list(files), warnings)
+    return Built(plan, results, audiences(Manifest(files[MANIFEST])), list(files), warnings)
 
 
 def check(project: Project, *, progress: Progress = _SILENT) -> Checked:

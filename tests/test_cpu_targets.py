@@ -59,12 +59,13 @@ def test_v3_serves_other_cpus(tmp_path, cpu):
 
 def test_v3_is_a_miss_without_avx2_and_for_another_pocl(tmp_path):
     site = built(tmp_path, "x86-64-v3", drivers.find("embedded").env)
-    for env, reason in [
-        ({"NPY_DISABLE_CPU_FEATURES": "X86_V3 AVX2"}, "this CPU lacks"),
-        (drivers.find("pocl-3.1").env, 'driver version is "3.1'),
-        ({"POCL_DEVICES": "basic"}, 'CPU target is "basic'),
+    for env, launcher, reason in [
+        ({}, drivers.emulator("Haswell-v4,-avx2"), "this CPU lacks AVX2"),
+        ({"POCL_DEVICES": "basic"}, [], 'CPU target is "basic'),
+        (drivers.find("pocl-3.1").env, [], 'driver version is "3.1'),
     ]:
-        assert reason in site.reason(env=env)
+        options = {"env": env | {"CLKERNELS_LOAD": "binary"}, "python": [*launcher, sys.executable]}
+        assert reason in site.python("kernels.program('k', ctx)", status=1, **options).stderr
 
 
 @pytest.mark.parametrize("name", ["embedded", "pocl-7.1"])

@@ -52,7 +52,8 @@ def test_the_page_for_applications_leads_to_hits(tmp_path):
 
 
 def test_every_variable_is_in_the_one_table():
-    sources = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "setuptools_clkernels").rglob("*.py"))
+    paths = (ROOT / "setuptools_clkernels").rglob("*.py")  # the names in text/ are macros
+    sources = "".join(path.read_text(encoding="utf-8") for path in paths if path.parent.name != "text")
     internal = {"CLKERNELS_NOTES", "CLKERNELS_OBSERVER"}
     listed = {name for name in documented("command-line.md", "Variables") if name.startswith("CLKERNELS_")}
     assert set(re.findall(r'"(CLKERNELS_[A-Z_]*[A-Z])"', sources)) - internal == listed

@@ -41,9 +41,9 @@ def examine(bundle: Bundle, here: Sequence[Device]) -> Examination:
         try:
             bundle.content(file)
         except BundleError as error:
-            damage[file] = str(error)
-    report = {} if manifest.report in damage else read_report(bundle)
-    recorded = {} if manifest.texts in damage else bundle.recorded
+            damage[file.path] = str(error)
+    report = {} if manifest.report.path in damage else read_report(bundle)
+    recorded = {} if manifest.texts and manifest.texts.path in damage else bundle.recorded
 
     def examined(label: str, key: str, options: list[str], request: Request) -> Examined:
         kernels = report[key].kernels if key in report else {}

@@ -75,9 +75,9 @@ def _program_as_json(program: Examined) -> dict[str, Any]:
 
 
 def _binary_as_json(binary: Binary) -> dict[str, Any]:
-    target, tier, recipe, (path, size, sha256), crc32 = binary
-    file = {"file": path, "size": size, "sha256": sha256, "crc32": crc32}
-    return {"device": target.id, "tier": tier, "recipe": recipe, **file, "device_name": target.name}
+    target, file = binary.target, binary.file
+    entry = {"device": target.id, "device_name": target.name, "tier": binary.tier, "recipe": binary.recipe}
+    return {**entry, "file": file.path, "size": file.size, "sha256": file.sha256, "crc32": binary.crc32}
 
 
 def _show(examination: Examination) -> None:

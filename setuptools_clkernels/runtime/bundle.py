@@ -8,32 +8,33 @@ import sys
 import zlib
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from . import variants
 from .checksums import checksum, quick_checksum
 from .errors import BundleError, UsageError
-from .manifest import FORMAT, MANIFEST, File, NewerFormat, Program, parse
+from .manifest import FORMAT, MANIFEST, File, Manifest, NewerFormat, Program
 
 if TYPE_CHECKING:
     from .text.tree import Tree
 
 
-class Variant(NamedTuple):
-    """A declared program with all its defines settled."""
+class Variant:
+    """A declared program with all its defines settled. `key` is None if the build had no such variant."""
 
-    label: str
-    program: Program
-    defines: dict[str, str]
-    key: str | None  # None if the build had no such variant
+    def __init__(self, label: str, program: Program, defines: dict[str, str], key: str | None) -> None:
+        self.label, self.program, self.defines, self.key = label, program, defines, key
 
 
-class Recorded(NamedTuple):
+class Recorded:
     """A recorded program, as its caller built it."""
 
-    tree: Tree
-    options: list[str]  # the caller's own
-    forced: list[str]  # those that pyopencl added, from PYOPENCL_BUILD_OPTIONS
+    def __init__(self, entry: dict[str, Any]) -> None:
+        from .text.tree import TEXT, Tree
+
+        self.tree = Tree([TEXT], entry["texts"], entry["links"])
+        self.options: list[str] = entry["options"]  # the caller's own
+        self.forced: list[str] = entry["forced"]  # those that pyopencl added, from PYOPENCL_BUILD_OPTIONS
 
 
 class Bundle:
@@ -41,7 +42,7 @@ class Bundle:
         """`read` gives the content of a file by its path within the bundle, or raises OSError."""
         self.place, self._read = place, read
         try:
-            self.manifest = parse(read(MANIFEST))
+            self.manifest = Manifest(read(MANIFEST))
         except (OSError, ValueError) as error:
             raise self._damaged(MANIFEST, error) from None
         except NewerFormat as newer:
@@ -98,13 +99,8 @@ class Bundle:
     @cached_property
     def recorded(self) -> dict[str, Recorded]:
         """By key. Only explanations need these. A bundle of release 0.1 has none."""
-        from .text.tree import TEXT, Tree
-
         entries = json.loads(self.content(self.manifest.texts)) if self.manifest.texts else {}
-        return {
-            key: Recorded(Tree([TEXT], entry["texts"], entry["links"]), entry["options"], entry["forced"])
-            for key, entry in entries.items()
-        }
+        return {key: Recorded(entry) for key, entry in entries.items()}
 
     @cached_property
     def key_prefixes(self) -> set[str]:

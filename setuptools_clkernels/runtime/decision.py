@@ -1,9 +1,7 @@
 """The one answer to "binary or source, and why?". The loader, interception and `clkernels inspect` all ask here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from . import pocl_header
 from .bundle import Bundle
@@ -20,10 +18,11 @@ class Refused(Exception):
     """The driver would not take a binary."""
 
 
-class Decision(NamedTuple):
-    origin: Origin
-    loaded: Any = None  # what `load` gave, for a hit
-    damage: Sequence[str] = ()  # about binaries that failed their checksum
+class Decision:
+    def __init__(self, origin: Origin, loaded: Any = None, damage: Sequence[str] = ()) -> None:
+        self.origin = origin
+        self.loaded = loaded  # what `load` gave, for a hit
+        self.damage = damage  # about binaries that failed their checksum
 
 
 def decide(bundle: Bundle, request: Request, devices: Sequence[Device], load: Callable[[list[bytes]], Any]) -> Decision:

@@ -62,11 +62,11 @@ def _known_programs(bundle: Bundle) -> Iterator[_Known]:
     for program, variants in itertools.groupby(bundle.listed_variants(), lambda variant: variant.program):
         tree = bundle.tree(program)
         file_prefix = text_key(_main_text(tree), [])[:TEXT_DIGITS]
-        for label, _, defines, variant_key in variants:
+        for variant in variants:
             # A caller may pass what `kernels.source` gives, or the file itself with -D options.
-            yield _Known(label, tree, program.options, str(variant_key)[:TEXT_DIGITS])
-            as_options = [f"-D{define}={value}" for define, value in defines.items()]
-            yield _Known(label, tree, program.options + as_options, file_prefix)
+            yield _Known(variant.label, tree, program.options, str(variant.key)[:TEXT_DIGITS])
+            as_options = [f"-D{define}={value}" for define, value in variant.defines.items()]
+            yield _Known(variant.label, tree, program.options + as_options, file_prefix)
 
 
 def _other_options(flags: Sequence[str], nearest: _Known) -> str:

@@ -1,11 +1,9 @@
 """Device identity: what must agree for a binary to be safe on a device, and no more."""
 
-from __future__ import annotations
-
 import sys
 from typing import TYPE_CHECKING, NamedTuple
 
-from . import cpu, icd, repair
+from . import cpu, repair
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -27,12 +25,12 @@ class Device(NamedTuple):
     abilities: list[str]  # what a program's `requires` may name and this device has
 
 
-def describe(device: cl.Device) -> Device:
+def describe(device: "cl.Device") -> Device:
     abilities = {*device.extensions.split(), *(["images"] if device.image_support else [])}
     return Device(device.name.strip(), identify(device), sorted(abilities))
 
 
-def identify(device: cl.Device) -> Identity:
+def identify(device: "cl.Device") -> Identity:
     platform = device.platform
     is_cpu = device.type & _CPU
     if platform.name == "Portable Computing Language" and is_cpu and "HSTR: " in device.version:
@@ -62,9 +60,11 @@ def identify(device: cl.Device) -> Identity:
     if is_cpu:  # virtual machines give one name to unlike CPUs
         identity["CPU features"] = _cpu_features(device)
     elif "cl_intel_device_attribute_query" in device.extensions:  # Intel gives one name to unlike GPUs
-        identity["device id"] = hex(icd.device_number(device, _DEVICE_ID_INTEL))
+        from .icd import device_number
+
+        identity["device id"] = hex(device_number(device, _DEVICE_ID_INTEL))
     return identity
 
 
-def _cpu_features(device: cl.Device) -> str:
+def _cpu_features(device: "cl.Device") -> str:
     return " ".join(cpu.features()) or "those-of-" + "-".join(device.name.split())

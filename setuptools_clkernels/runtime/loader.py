@@ -63,10 +63,11 @@ class Loader:
             program.build(options or [])  # PoCL keeps argument info only if it is given the options again
             return program
 
-        origin, loaded, _ = self.decide(request, context, load)
+        decision = self.decide(request, context, load)
+        origin = decision.origin
         if not origin.tier:
             return self._after_miss(request, origin, cl.Program(context, source()), options)
-        program: cl.Program = loaded
+        program: cl.Program = decision.loaded
         vars(program)[ORIGIN] = origin
         internals.rebuild_from_source(program, context, source)
         self.announce(request, origin)

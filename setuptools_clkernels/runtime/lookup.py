@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from . import internals
 from .bundle import Bundle, Variant
@@ -16,17 +16,18 @@ if TYPE_CHECKING:
     from .text.tree import Tree
 
 
-class Text(NamedTuple):
+class Text:
     """A program that is built at run time."""
 
-    source: str | bytes
-    options: internals.Options
+    def __init__(self, source: str | bytes, options: internals.Options) -> None:
+        self.source, self.options = source, options
 
 
-class Replay(NamedTuple):
+class Replay:
     """A recorded program, asked for again just as it was recorded."""
 
-    key: str
+    def __init__(self, key: str) -> None:
+        self.key = key
 
 
 Request = Variant | Text | Replay

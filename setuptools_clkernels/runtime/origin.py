@@ -1,19 +1,18 @@
 """The outcome of a lookup, as callers and observers get it."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal
 
 ORIGIN = "_clkernels_origin"  # the attribute of a Program that holds its Origin, in every release
 
 log = logging.getLogger("clkernels")
 
 
-class Explanation(NamedTuple):
-    text: str
-    nearness: float = 1  # 0 if the bundle has nothing like the program, and 1 if it has the very program
+class Explanation:
+    def __init__(self, text: str, nearness: float = 1) -> None:
+        self.text = text
+        self.nearness = nearness  # 0 if the bundle has nothing like the program, and 1 if it has the very program
 
 
 # Finding the nearest program takes time, so that is put off until someone reads the reason.

@@ -22,12 +22,6 @@ _UNKNOWN = "generic"
 _NAME_OFFSET = 640  # of the pointer `llvm_cpu`, in that library's struct _cl_device_id
 
 
-class _Place(ctypes.Structure):
-    """Dl_info, of dladdr."""
-
-    _fields_ = [("file", ctypes.c_char_p), ("others", ctypes.c_void_p * 3)]
-
-
 def mend_all(context: cl.Context | None) -> None:
     for device in context.devices if context else ():
         mend(device)
@@ -53,12 +47,15 @@ def library_of(device: cl.Device) -> str | None:
     """The path of the driver, if it is the one library whose layout is known."""
     if device.driver_version != _VERSION or sys.platform != "linux":
         return None
-    table, place = ctypes.c_void_p.from_address(device.int_ptr), _Place()  # every ICD object starts with this pointer
-    if ctypes.CDLL("libdl.so.2").dladdr(table, ctypes.byref(place)) and place.file:
-        path = os.fsdecode(place.file)
-        if os.path.basename(path) == LIBRARY:
-            return path
-    return None
+    path = file_at(ctypes.c_void_p.from_address(device.int_ptr))  # an ICD object starts with a pointer to its driver
+    return path if os.path.basename(path) == LIBRARY else None
+
+
+def file_at(address: ctypes.c_void_p) -> str:
+    """The path of the shared library that an address lies in, on Linux. Empty if it lies in none."""
+    place = (ctypes.c_char_p * 4)()  # a Dl_info, which starts with the path
+    ctypes.CDLL("libdl.so.2").dladdr(address, place)
+    return os.fsdecode(place[0] or b"")
 
 
 def set_cpu(device: cl.Device, name: str) -> None:

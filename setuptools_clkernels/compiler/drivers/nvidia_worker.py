@@ -6,11 +6,11 @@ NVIDIA doesn't document the entry point. Its signature is known from the public 
 from __future__ import annotations
 
 import ctypes
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ...runtime.repair import file_at
 from ..process.worker import EXPORT, SOURCE, DoesNotCompile
 
 # What the driver passes. Without -nv-m64 the code is 32-bit, and doubles silently become floats.
@@ -29,9 +29,7 @@ def survey(compiler: Any, architectures: Sequence[int]) -> dict[str, Any]:
         status, _, ptx = _compile(compiler, _PROBE, architecture, [])
         if status == 0:
             samples[str(architecture)] = ptx.decode("ascii")
-    place = (ctypes.c_char_p * 4)()  # a Dl_info, which starts with the file's name
-    ctypes.CDLL("libdl.so.2").dladdr(ctypes.cast(compiler, ctypes.c_void_p), place)
-    return {"file": os.fsdecode(place[0] or b""), "samples": samples}
+    return {"file": file_at(ctypes.cast(compiler, ctypes.c_void_p)), "samples": samples}
 
 
 def export_ptx(compiler: Any, architecture: int, options: Sequence[str]) -> str:
