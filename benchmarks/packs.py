@@ -7,12 +7,14 @@ from .harness import CLKERNELS, FROM_SOURCE, NO_LINKER, median, probe_command, s
 
 
 def run(bench):
-    root = bench.fresh()
-    site = _recorded_pack(bench, root, ["workload", "gputools", 128, "--plain"])
-    print("gputools, recorded at 128x128 and run at 300x200:")
-    race(bench, ["workload", "gputools", "300x200", "--plain"], site)
+    for radius in (3, 1):  # at its default of 3, nlm2's own work is most of our time
+        root, options = bench.fresh(), ["--plain", "--search", radius]
+        site = _recorded_pack(bench, root, ["workload", "gputools", 128, *options])
+        print(f"gputools with a search radius of {radius}, recorded at 128x128 and run at 300x200:")
+        race(bench, ["workload", "gputools", "300x200", *options], site)
+        _once_running(bench, ["workload", "gputools", "300x200", *options], site)
 
-    other_type = ["workload", "gputools", "300x200", "--plain", "--dtype", "uint16"]
+    other_type = ["workload", "gputools", "300x200", *options, "--dtype", "uint16"]
     for attempt in ("as packed", "after `record --append`"):
         traced = _trace(bench, other_type, site)
         misses = [program for program in traced["programs"] if not program["hit"]]
@@ -32,6 +34,11 @@ def race(bench, workload, site):
     show_race(results)
     same_answers(results)
     print("  {hits} programs from binaries, {misses} from source".format(**results["ours"][0]))
+
+
+def _once_running(bench, workload, site):
+    source, ours = (bench.probe([*workload, "--again"], site | extra)["again"] for extra in (FROM_SOURCE, {}))
+    print(f"  once running it takes {ours * 1e3:.0f} ms, which is {ours / source:.2f}x as long as from source")
 
 
 def startup(bench):

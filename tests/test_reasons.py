@@ -34,13 +34,13 @@ def kernels(project):
         (
             TEXT,
             "-DA=1 -DB=3 -Iinc",
-            ["with scale", "other options", "this has -DB=3 where scale (recorded", "has -DB=2"],
+            ["kernel scale", "other options", "this has -DB=3 where scale (recorded", "has -DB=2"],
         ),
         (TEXT, "-DA=1 -DB=2 -w -Iinc", ["this has -w where", "has nothing"]),
         (
             TEXT,
             "-DA=1 -DB=2 -Iother",
-            ["with scale", "a header", "in v.h, line 2 is `#define V 2` here, and `#define V 1`"],
+            ["kernel scale", "a header", "in v.h, line 2 is `#define V 2` here, and `#define V 1`"],
         ),
         (
             TEXT.replace("return 2", "return 3"),
@@ -49,8 +49,8 @@ def kernels(project):
         ),
         (TEXT.replace("one", "_").replace("two", "one").replace("_(", "two("), "-DA=1 -DB=2 -Iinc", ["PYTHONHASHSEED"]),
         (kernel("M * N"), "-DM=5 -DN=4", ["this has -DN=4 where k [N=2] has -DN=2"]),
-        ("__kernel void unheard_of() {}", "", ["no program with this text, of the program with unheard_of"]),
-        (kernel("sizeof(__FILE__)"), "", ["no bundle can have the program with k", "__FILE__"]),
+        ("__kernel void unheard_of() {}", "", ["no program with this text (kernel unheard_of)"]),
+        (kernel("sizeof(__FILE__)"), "", ["no bundle can have this text (kernel k)", "__FILE__"]),
     ],
 )
 def test_the_reason_and_the_log_say_what_differs(project, kernels, context, caplog, monkeypatch, text, options, parts):

@@ -76,7 +76,7 @@ def test_hits_alone_pass_and_the_applications_log_is_as_before(bundled):
 
 def test_without_a_bundle_in_a_child_process_of_a_command_that_fails(project):
     env = drivers.find("pocl-7.1").env
-    child = PRELUDE + f"answer(cl.Program(ctx, {KERNEL!r}).build(), size=(64,), local=None)"
+    child = PRELUDE + f"answer(cl.Program(ctx, {KERNEL!r}).build(), size=np.array([64]), local=None)"
     code = f"import subprocess; subprocess.run([sys.executable, '-c', {child!r}], check=True); sys.exit(3)"
     done = trace(project, code, env=env, status=3)
     assert [(one["kernels"], one["hit"]) for one in done.programs] == [(["k"], False)]

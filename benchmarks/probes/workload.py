@@ -60,8 +60,12 @@ def gputools():
     box = np.ones((5, 5), np.float32) / 25
 
     def compute(image):
-        filtered = [gputools.convolve(image, box), gputools.nlm2(image, 0.1), gputools.max_filter(image, (3, 3))]
-        return [*filtered, gputools.scale(image[np.newaxis].repeat(2, 0), (1, 2, 2))]
+        return [
+            gputools.convolve(image, box),
+            gputools.denoise.nlm2(image, 0.1, size_search=arguments.search),
+            gputools.max_filter(image, (3, 3)),
+            gputools.scale(image[np.newaxis].repeat(2, 0), (1, 2, 2)),
+        ]
 
     return lambda image: lambda: compute(image)
 
@@ -87,6 +91,7 @@ def launch_shapes():
 parser = argparse.ArgumentParser()
 parser.add_argument("workload", type={one.__name__: one for one in (silx, clesperanto, arrays, gputools)}.get)
 parser.add_argument("size", type=lambda text: (*map(int, text.split("x")),) * (1 if "x" in text else 2))
+parser.add_argument("--search", type=int, default=3, help="the search radius of gputools' nlm2; 3 is its default")
 parser.add_argument("--dtype", default="float32")
 parser.add_argument("--plain", action="store_true", help="with no call of intercept(): to record, or with a pack")
 parser.add_argument("--again", action="store_true", help="also time it once it is running")

@@ -31,7 +31,7 @@ def watch(launched: Callable[[cl.Kernel, Launch, tuple[int, ...], float], None])
             local = None if local_work_size is None else tuple(local_work_size)
             has_offset = global_work_offset is not None and any(global_work_offset)
             launch = Launch.of(kernel.function_name, local, global_work_size, has_offset)
-            launched(kernel, launch, tuple(global_work_size), started)
+            launched(kernel, launch, tuple(map(int, global_work_size)), started)
         return event
 
     internals.replace_enqueue(watched_enqueue)

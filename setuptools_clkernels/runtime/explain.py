@@ -11,7 +11,7 @@ from .bundle import Bundle
 from .errors import BundleError, SourceError
 from .origin import Explanation
 from .text.keys import STEM_DIGITS, TEXT_DIGITS, text_key, tree_key, without_paths
-from .text.names import is_reordering, kernel_names, program_name
+from .text.names import is_reordering, kernel_names, kernels_in_words
 from .text.options import sort_defines
 from .text.tree import Tree
 
@@ -32,11 +32,11 @@ class _Known(NamedTuple):
 
 def explain(bundle: Bundle, tree: Tree, flags: list[str]) -> Explanation:
     text = _main_text(tree)
-    name, key = program_name(text), text_key(text, flags)
+    name, key = kernels_in_words(text), text_key(text, flags)
     try:
         tree_key(tree, flags)
     except SourceError as error:
-        return Explanation(f"no bundle can have {name}, since {error}")
+        return Explanation(f"no bundle can have this text ({name}), since {error}")
     try:
         known = list(_known_programs(bundle))
     except BundleError:  # the explanation does without them
@@ -46,13 +46,13 @@ def explain(bundle: Bundle, tree: Tree, flags: list[str]) -> Explanation:
     same_text = [one for one in known if one.prefix == key[:TEXT_DIGITS]]
     nearest = min(same_text, key=lambda one: len(set(one.flags) ^ set(flags)), default=None)
     if nearest and sort_defines(nearest.flags) == sort_defines(flags) and (header := _other_header(tree, nearest)):
-        return Explanation(f"the bundle has the text of {name}, but a header that it includes differs: {header}", 0.95)
+        return Explanation(f"the bundle has this text ({name}), but a header that it includes differs: {header}", 0.95)
     if not nearest and key[:STEM_DIGITS] in bundle.key_prefixes:
-        return Explanation(f"the bundle has the text of {name}, but a header that it includes differs", 0.95)
+        return Explanation(f"the bundle has this text ({name}), but a header that it includes differs", 0.95)
     detail = f": {_other_options(flags, nearest)}" if nearest else ""
     if os.environ.get("PYOPENCL_BUILD_OPTIONS"):
         detail += " (PYOPENCL_BUILD_OPTIONS counts too)"
-    return Explanation(f"the bundle has the text of {name}, but with other options{detail}", 0.9)
+    return Explanation(f"the bundle has this text ({name}), but with other options{detail}", 0.9)
 
 
 def _known_programs(bundle: Bundle) -> Iterator[_Known]:
@@ -88,7 +88,7 @@ def _other_header(tree: Tree, nearest: _Known) -> str | None:
 
 
 def _other_text(name: str, text: str, known: Sequence[_Known]) -> Explanation:
-    reason = f"the bundle has no program with this text, of {name}"
+    reason = f"the bundle has no program with this text ({name})"
     labels = {_main_text(one.tree): one.label for one in reversed(known)}
     kernels, lines = kernel_names(text), set(text.splitlines())
 

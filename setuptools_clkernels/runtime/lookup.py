@@ -38,9 +38,9 @@ def label(bundle: Bundle, request: Request) -> str:
         return request.label
     if isinstance(request, Replay):
         return bundle.manifest.recorded[request.key]
-    from .text.names import program_name
+    from .text.names import kernels_in_words
 
-    return program_name(request.source)
+    return f"the program with {kernels_in_words(request.source)}"
 
 
 def find_key(bundle: Bundle, request: Request, devices: Sequence[Device]) -> str:

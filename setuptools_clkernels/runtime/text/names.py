@@ -14,12 +14,13 @@ def kernel_names(text: str) -> list[str]:
     return list(dict.fromkeys(_KERNEL.findall(text)))
 
 
-def program_name(source: str | bytes) -> str:
-    """Such as "the program with blur, edges"."""
+def kernels_in_words(source: str | bytes) -> str:
+    """Such as "kernels blur, edges", which is the nearest thing to a name that a text has."""
     names = kernel_names(source if isinstance(source, str) else source.decode(errors="replace"))
-    if not names:
-        return "a program"
-    return f"the program with {', '.join(names[:_SHOWN])}{', ...' if len(names) > _SHOWN else ''}"
+    if len(names) < 2:
+        return f"kernel {names[0]}" if names else "kernels of unknown names"
+    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
+    return f"kernels {', '.join(names[:_SHOWN])}{more}"
 
 
 def is_reordering(text: str, other: str) -> bool:
