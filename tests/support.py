@@ -202,6 +202,10 @@ class Project:
 
     def with_released_runtime(self):
         """As if release 0.1 had built it."""
+        manifest = self.manifest()
+        for target in manifest["devices"].values():
+            target["identity"].pop("CPU put in", None)  # it knew no repair
+        (self.bundle / "manifest.json").write_text(json.dumps(manifest))
         for path in list(self.bundle.rglob("*.py")):
             path.unlink()
         shutil.copytree(DATA / "released/a479b4a", self.bundle, dirs_exist_ok=True)

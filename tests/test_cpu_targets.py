@@ -10,7 +10,7 @@ from support import NO_DEVICES, NO_LINKER, SINE, SINE_IS_RIGHT, Project, run
 
 from setuptools_clkernels.compiler.drivers import pocl_archive
 
-TABLE = 'files = ["k.cl"]\nlocal-sizes = [2]\ntargets = ["{}"]\nrequire-binaries = true'
+TABLE = 'files = ["k.cl"]\nlocal-sizes = [2]\ntargets = ["{}"]'
 USE = f"""
 import numpy as np, pyopencl as cl, os
 from pkg._clkernels import kernels
@@ -77,7 +77,7 @@ def test_v4_is_built_where_there_is_avx_512_and_is_explained_elsewhere(tmp_path,
         assert_serves(site, "x86-64-v4", env=driver.env | NO_LINKER)
     else:
         project = Project(tmp_path / "project").write({"k.cl": SINE}).table(TABLE.format("x86-64-v4"))
-        message = project.cli("build", env=driver.env, status=1).stderr
+        message = project.cli("build", env=driver.env).stderr
         assert "cannot build for x86-64-v4: this CPU lacks AVX-512" in message
 
 

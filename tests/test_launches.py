@@ -3,7 +3,6 @@
 import shlex
 import sys
 
-import drivers
 import pytest
 from support import KERNEL, NO_LINKER, kernel, run
 
@@ -85,15 +84,25 @@ def test_a_cut_archive_is_not_edited(bundled):
             pocl_archive.parse(binary[:length])
 
 
-def test_a_program_whose_ir_pocl_cannot_read_back_does_not_crash_its_user(project):
-    """PoCL 3.0 writes such IR for this kernel on some CPUs, and would crash at any unlisted launch from it."""
+# Gives PoCL a CPU that doesn't go with its built-in functions, as happens by itself on a Zen 4.
+MISMATCHED_CPU = """
+from setuptools_clkernels.runtime import repair
+repair.mend = lambda device: repair.set_cpu(device, "core2")
+"""
+
+
+@pytest.mark.parametrize("launches", ["[]", "[1]"])
+def test_a_program_whose_ir_pocl_cannot_read_back_does_not_crash_its_user(project, launches):
+    """PoCL 3.0 then writes such IR for this kernel, and would crash at any unlisted launch from it."""
+    pytest.importorskip("pocl_binary_distribution")
     wide = "__kernel void wide(__global float16 *x) { x[0] = fmax(x[1], x[2]); }\n"
-    site = project.write({"pkg/k.cl": wide + kernel(42)}).table('files = ["pkg/k.cl"]').as_installed()
-    identity = drivers.find("embedded").identity
-    # It does so where it takes the AVX-512 built-ins for a CPU that its LLVM believes to have none: a Zen 4.
-    is_affected = "AVX512F" in identity["CPU features"] and "znver" in identity["CPU target"]
-    assert ("can't reload its own binary" in site.built.stderr) == is_affected
-    assert site.outcome() == (42, "source" if is_affected else "binary")
+    project.write({"pkg/k.cl": wide + kernel(42), "site/sitecustomize.py": MISMATCHED_CPU})
+    project.table(f'files = ["pkg/k.cl"]\nlocal-sizes = {launches}')
+    site = project.as_installed(env={"PYTHONPATH": project.root / "site", "CLKERNELS_CACHE_DIR": project.scratch()})
+    assert "warning: k on" in site.built.stderr
+    assert "no kernels" not in site.built.stderr
+    assert not site.binaries()
+    assert site.outcome() == (42, "source")
 
 
 def test_a_grid_is_large_if_the_square_of_its_local_z_is(project):

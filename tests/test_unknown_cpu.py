@@ -26,9 +26,13 @@ def test_builds_hits_unlisted_launches_and_the_fallback_work_under_the_emulator(
     assert target["identity"]["CPU target"].endswith("-generic")
     assert target["identity"]["CPU put in"] == "haswell"
 
-    code = f"""{BARE}{SINE_IS_RIGHT}
+    code = f"""{SINE_IS_RIGHT}
+import numpy as np, pyopencl as cl
+from pkg._clkernels import kernels
+whole = cl.get_platforms()[0].get_devices()[0]
+part = cl.Context(whole.create_sub_devices([cl.device_partition_property.EQUALLY, 1])[:1])
+miss = kernels.build(part, {kernel(1)!r})
 hit = kernels.program("k")
-miss = kernels.build(ctx, {kernel(1)!r})
 print((kernels.origin(hit).kind, sine_is_right(hit), kernels.origin(miss).kind, miss.kernel_names))"""
     found = site.python(code, prelude=False, python=[*emulator, sys.executable]).value
     assert found == ("binary", True, "source", "k")

@@ -31,6 +31,8 @@ def mend(device: cl.Device) -> None:
     """Put in the CPU that goes with the built-in functions that PoCL has picked. Another would be miscompiled."""
     if _name_on_unknown_cpu(device) != _UNKNOWN:
         return
+    if device.parent_device:  # PoCL compiles for the whole of which this is a part
+        mend(device.parent_device)
     if device.native_vector_width_float == 16:  # PoCL's own word that it sees AVX-512
         set_cpu(device, cpu.SKYLAKE_AVX512)
     elif set(cpu.CLASS_FEATURES[cpu.HASWELL].split()) <= set(cpu.features()):

@@ -11,7 +11,6 @@ from ...plan.programs import Program
 from ...runtime.identity import NVIDIA
 from ...runtime.manifest import CUBIN, PTX, Target
 from ...runtime.matching import OLDEST_DRIVER, TARGET
-from ...runtime.text.options import is_plain
 from ...settings.config import Config
 from ...settings.targets import ALL_NVIDIA, NVIDIA_ARCHITECTURES, architecture
 from ..process.job import Call, Job, JobFailed
@@ -89,8 +88,7 @@ class NvidiaLibrary(Compiler):
 
     def _ptx(self, job: Job, program: Program) -> tuple[bytes, str]:
         for option in program.options:
-            has_quotes = option.startswith("-") and not is_plain(option)
-            if has_quotes or option.startswith(("-cl-nv-arch", "-cl-nv-cstd", "-nv-")):
+            if set(option) & set("\"'\\") or option.startswith(("-cl-nv-arch", "-cl-nv-cstd", "-nv-")):
                 raise JobFailed(f"it gets no binary, as the driver may read {option} otherwise than the library does")
         write_source(job, program)
         work = Call(nvidia_worker.export_ptx, architecture=self.ptx_architecture, options=program.options)

@@ -53,6 +53,8 @@ class PoCL(OnDevice):
             return [Compiled({}, [])]
         if not all(shape.small for shape in shapes.wanted) or any(all(one["required_size"]) for one in kernels):
             passes.append(self._export(job, program, shapes.wanted, False, setbacks))
+        if not passes[-1]["kernels"]:
+            raise JobFailed("the driver can't read back its own IR")
         for kernel in kernels:
             kernel["launches"] = [shape for done in passes for shape in done["made"][kernel["name"]]]
         warnings = shapes.warnings + [f"no machine code for {one}" for one in passes[0]["refused"] if program.declared]
@@ -93,9 +95,9 @@ class PoCL(OnDevice):
         try:
             return export(shapes)
         except JobFailed as failure:
-            if isinstance(failure, TimedOut) or not shapes:
+            # The launches are to blame only if it works without them.
+            if isinstance(failure, TimedOut) or not shapes or not export([])["kernels"]:
                 raise
-        export([])  # this fails too if the launches are not to blame
         return export(usable(shapes))
 
 

@@ -30,6 +30,7 @@ def main(folder: str) -> None:
         opened = _call(opening)  # before leaving the working directory, as drivers may be named by relative paths
         os.chdir(folder)  # compilers search the working directory for headers
         reply = {"result": _call(work, opened)}
+        del opened  # some faults of a driver show only as its context is released
     except DoesNotCompile as error:
         reply = {"log": str(error)}
     except Exception as error:
