@@ -3,7 +3,7 @@
 import statistics
 
 from . import corpus
-from .harness import CLKERNELS, FROM_SOURCE, median
+from .harness import CLKERNELS, FROM_SOURCE, importable, median
 
 BUILD = [*CLKERNELS, "build"]
 SMALL = "#include <{0}.h>\n__kernel void k(__global float *x) {{ x[get_global_id(0)] *= FACTOR; }}\n"
@@ -12,7 +12,7 @@ SMALL = "#include <{0}.h>\n__kernel void k(__global float *x) {{ x[get_global_id
 def parallel(bench):
     root = corpus.project(bench)
     one, two = (bench.timed(BUILD, {"CLKERNELS_JOBS": jobs}, root)[0] for jobs in "12")
-    site = {"PYTHONPATH": root}  # which now has its bundle in place
+    site = importable(root)  # which now has its bundle in place
     bare = bench.probe(["bare_loop", *corpus.hits(bench, site)], site | FROM_SOURCE)["seconds"]
     print(f"bare loop that builds and exports: {bare:.1f} s")
     print(f"one job: {one:.1f} s, {one / bare:.2f}x the bare loop")

@@ -77,7 +77,7 @@ class Bench:
     def install_wheel(self, wheel):
         site = self.fresh()
         self.execute([*PIP, "install", "--no-index", "--no-deps", "--target", site, wheel])
-        return {"PYTHONPATH": os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))}
+        return importable(site)
 
     def environment(self, *packs):
         """A virtual environment with these packs and this Python's packages, as the variable that selects it."""
@@ -104,6 +104,10 @@ class Bench:
         """Run each way in turn, round after round, so that a slow spell of the machine falls on all alike."""
         rounds = [{name: self.probe(*way) for name, way in ways.items()} for _ in range(runs or self.runs)]
         return {name: [findings[name] for findings in rounds] for name in ways}
+
+
+def importable(folder):
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
 
 
 def probe_command(script, *arguments, python=sys.executable):

@@ -61,9 +61,9 @@ def many_sizes(bench):
     print(f"one kernel at 5,000 sizes: built in {seconds:.0f} s, {pack.stat().st_size / 1e3:.0f} kB", end=", ")
     print("with a warning of the bound" if "bound" in done.stderr else "WITH NO WARNING")
     site = bench.environment(pack)
-    for size, kind in ((1, "a size that has its own code"), (4999, "a size that was cut")):
+    for size in (64, 3998):
         found = bench.race({way: (["many_sizes", 1, size], site | extra) for way, extra in [(0, FROM_SOURCE), (1, {})]})
-        print(f"  first result at {kind}: {median(found[1]):.2f} s, against {median(found[0]):.2f} s from source")
+        print(f"  first result at size {size}: {median(found[1]):.2f} s, against {median(found[0]):.2f} s from source")
 
 
 def _recorded_pack(bench, root, workload, *options):

@@ -128,7 +128,7 @@ def check(project: Project, *, progress: Progress = _SILENT) -> Checked:
             raise BuildError("\n".join(dict.fromkeys(errors)))
         check_kernel_names(plan, ((one.task.program.key, one.kernels) for one in verdicts if one.kernels is not None))
         elsewhere = list(prebuilt.targets.values())
-        lacking = list(gaps.unmade_targets(lineup, elsewhere))
+        lacking = list(gaps.unmade_targets(config, lineup, elsewhere))
         if config.uses_devices and not lineup.compilers:
             lacking.append(f"{gaps.no_device(config, lineup)} Only the table was checked.")
         warnings += [*gaps.as_warnings(config, lacking), *gaps.remarks(plan, [], lineup.targets + elsewhere)]
@@ -186,7 +186,7 @@ def _judge(
 ) -> None:
     """Add to `warnings` what the bundle lacks. Raises BuildError if that isn't allowed."""
     warnings += gaps.remarks(plan, results, lineup.targets + elsewhere)
-    lacking = [*gaps.missing_binaries(plan, results, elsewhere), *gaps.unmade_targets(lineup, elsewhere)]
+    lacking = [*gaps.missing_binaries(plan, results, elsewhere), *gaps.unmade_targets(config, lineup, elsewhere)]
     if config.uses_devices and not lineup.devices:
         if lineup.targets or elsewhere:
             rest = "binaries for its targets" if lineup.targets else "prebuilt binaries"

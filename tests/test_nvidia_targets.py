@@ -92,6 +92,7 @@ def test_what_is_known_to_differ_does_not_ship(project, env):
         ("prints", ".ptx"),
     ]
     assert all(cause in site.built.stderr for cause in ("printf", "writing images", '-DS="1"'))
+    assert "writing images" in project.cli("check", env=env).stderr
     assert "for 1 of 4 programs" in site.built.stdout
 
 

@@ -1,5 +1,7 @@
 """`autoload`, and `clkernels pack`."""
 
+import shutil
+
 import pytest
 from support import NO_DEVICES, NO_LINKER, PRELUDE, Environment, Project, kernel, run, snapshot
 
@@ -41,7 +43,7 @@ show([(answer(one, size=(6,), local=(3,)), kind(one)) for one in programs], len(
     assert snapshot(environment.packages) == before
 
 
-@pytest.mark.parametrize("harm", ["manifest.json", "loader.py", "__init__.py"])
+@pytest.mark.parametrize("harm", ["manifest.json", "text/keys.py", "__init__.py"])
 def test_a_damaged_pack_warns_once_and_stops_nothing(packs, environment, harm):
     environment.uv("install", *packs)
     (environment.packages / "app_kernels_1/_clkernels" / harm).write_text("{ not what it was")
@@ -54,6 +56,7 @@ def test_a_damaged_pack_warns_once_and_stops_nothing(packs, environment, harm):
 
 
 def test_a_companion_serves_the_main_wheel_and_a_stale_one_is_only_a_miss(project, environment):
+    project.write({"pkg/k.cl": "#define WHERE __FILE__\n" + kernel(42)})  # which text built at run time may not have
     project.cli("pack", "--name", "pkg-cpu")
     (companion,) = project.root.glob("dist/pkg_cpu-1-*.whl")
     environment.uv("install", companion)
@@ -92,12 +95,23 @@ def test_autoload_that_is_switched_off_again_leaves_no_file_in_the_next_wheel(pr
     assert not [name for name in project.unpack(*project.root.glob("dist/*.whl")).names if name.endswith(".pth")]
 
 
+def test_it_replaces_no_other_wheel_and_guesses_no_version(project):
+    project.edit("pyproject.toml", 'name = "pkg"', 'name = "other"').backend(env=NO_DEVICES)
+    project.edit("pyproject.toml", 'name = "other"', 'name = "pkg"')
+    shutil.rmtree(project.root / "other.egg-info")
+    assert "exists and is not a pack" in project.cli("pack", "--name", "other", status=1).stderr
+    project.edit("pyproject.toml", 'version = "1"', 'dynamic = ["version"]')
+    assert "--version: the project's version is dynamic" in project.cli("pack", "--name", "fine", status=1).stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["--name", "../up"], "--name: expected a name"),
         (["--name", "json"], "would hide another"),
         (["--name", "PKG"], "would overwrite the project itself"),
+        (["--name", "PKG", "pkg/k.cl"], "would overwrite the project itself"),
+        (["--name", "rich"], "would overwrite the installed package"),
         (["--name", "fine", "--version", "1\nRequires-Dist: x"], "--version: expected a version"),
         (["--name", "fine", "--target", "nvidea"], 'did you mean "nvidia"'),
         (["--name", "fine", "absent.recording"], "there is no recording absent.recording"),

@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from support import CLKERNELS, KERNEL, NO_LINKER, PRELUDE, eventually, is_running, kernel, run, snapshot
+from support import CLKERNELS, DATA, KERNEL, NO_LINKER, PRELUDE, eventually, is_running, kernel, run, snapshot
 
 from setuptools_clkernels.compiler.drivers import pocl_archive
 
@@ -189,6 +189,23 @@ grandchild.wait()"""
     assert (len(pids), list(temporary.iterdir())) == (2, [])
     assert len(recorded(project, "kernels.recording.partial")) == 1
     assert not (project.root / "kernels.recording").exists()
+
+
+def test_a_command_that_ends_well_on_ctrl_c_does_not_replace_the_recording(project):
+    code = f"cl.Program(ctx, {KERNEL!r}).build(); os.kill(os.getppid(), signal.SIGINT); os._exit(0)"
+    command = [*CLKERNELS, "record", "--", sys.executable, "-c", f"{PRELUDE}import signal; {code}"]
+    default_handler = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 - a background job ignores it
+    assert subprocess.run(command, cwd=project.root, preexec_fn=default_handler).returncode == 130
+    assert [path.name for path in project.root.glob("kernels.*")] == ["kernels.recording.partial"]
+
+
+def test_a_program_that_only_an_earlier_release_took_is_kept_but_not_built(project):
+    shutil.copy(DATA / "format-1/project/kernels.recording", project.root)
+    project.edit("kernels.recording", '"#define V 40"', '"#define V __INCLUDE_LEVEL__"').write({"more.recording": ""})
+    project.cli("record", "--add", "kernels.recording", "-o", "more.recording")
+    assert recorded(project, "more.recording") == recorded(project)
+    built = project.table('recordings = ["kernels.recording"]').cli("build", env={"CLKERNELS_DEVICES": "none"})
+    assert "is left out, and will build from source" in built.stderr
 
 
 def test_text_that_changes_from_run_to_run_is_pointed_out(project):

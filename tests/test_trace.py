@@ -86,4 +86,5 @@ def test_without_a_bundle_in_a_child_process_of_a_command_that_fails(project):
 
 def test_a_command_without_opencl_and_a_json_file_that_cannot_be_written(project):
     assert "built no OpenCL program" in project.cli("trace", "--", "true").stderr
+    project.cli("trace", "--require-hits", "--", "true", status=1)
     assert "cannot write" in project.cli("trace", "--json", "no/such/file", "--", "true", status=1).stderr

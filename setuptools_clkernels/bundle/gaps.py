@@ -37,10 +37,11 @@ def no_device(config: Config, lineup: Lineup) -> str:
     return f"no OpenCL device matches {', '.join(config.devices)}; this machine has {names}."
 
 
-def unmade_targets(lineup: Lineup, prebuilt: Collection[Target]) -> Iterator[str]:
+def unmade_targets(config: Config, lineup: Lineup, prebuilt: Collection[Target]) -> Iterator[str]:
     """Those that can't be made here, unless a prebuilt bundle has them."""
     present = {target.identity.get(TARGET) for target in prebuilt}
-    if present >= {f"sm_{number}" for number in NVIDIA_ARCHITECTURES}:
+    needed = NVIDIA_ARCHITECTURES if config.cubin else NVIDIA_ARCHITECTURES[:1]  # which has the PTX for all
+    if present >= {f"sm_{number}" for number in needed}:
         present.add(ALL_NVIDIA)
     return (str(gap) for gap in lineup.gaps if not present.issuperset(gap.targets))
 

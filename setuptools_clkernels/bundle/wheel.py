@@ -17,6 +17,7 @@ from ..plan.bundles import files_in
 from ..runtime.api import FOLDER
 from .autoload import pth_file
 
+GENERATOR_LINE = "Generator: setuptools-clkernels"  # in the file WHEEL
 _NAME = re.compile(r"[A-Za-z]([A-Za-z0-9._-]*[A-Za-z0-9])?")
 _VERSION = re.compile(r"(\d+!)?\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?(\+[a-z0-9]+(\.[a-z0-9]+)*)?", re.ASCII)
 _RESERVED = {"numpy", "pyopencl", "pytools", "setuptools_clkernels", *sys.stdlib_module_names}
@@ -44,6 +45,19 @@ class Pack:
     def package(self) -> str:
         return importable(self.name)
 
+    @property
+    def file_name(self) -> str:
+        return f"{self.package}-{self.version}-py3-none-any.whl"
+
+
+def check_replaceable(path: Path) -> None:
+    """Only an earlier pack may be replaced."""
+    if path.is_file() and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as wheel:
+            descriptions = (name for name in wheel.namelist() if name.endswith(".dist-info/WHEEL"))
+            if not any(GENERATOR_LINE.encode() in wheel.read(name) for name in descriptions):
+                raise BuildError(f"{path} exists and is not a pack. Give the pack another --name.")
+
 
 def write_wheel(pack: Pack, bundle: Path, folder: Path) -> Path:
     stem, inside = f"{pack.package}-{pack.version}", f"{pack.package}/{FOLDER}"
@@ -61,7 +75,7 @@ def write_wheel(pack: Pack, bundle: Path, folder: Path) -> Path:
         ),
         f"{stem}.dist-info/WHEEL": _headers(
             "Wheel-Version: 1.0",
-            f"Generator: setuptools-clkernels ({__version__})",
+            f"{GENERATOR_LINE} ({__version__})",
             "Root-Is-Purelib: true",
             "Tag: py3-none-any",
         ),
@@ -71,7 +85,7 @@ def write_wheel(pack: Pack, bundle: Path, folder: Path) -> Path:
         *(f"{name},sha256={_digest(one)},{len(one)}" for name, one in files.items()), f"{record},,"
     )
 
-    path = folder / f"{stem}-py3-none-any.whl"
+    path = folder / pack.file_name
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".clkernels-", dir=folder) as staging:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import argparse
 import tempfile
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 
 from ..api import Project, Purpose
-from ..bundle.wheel import Pack, importable, write_wheel
+from ..bundle.wheel import GENERATOR_LINE, Pack, check_replaceable, importable, write_wheel
 from ..errors import BuildError, ConfigError
-from ..settings import environment, targets
+from ..settings import environment, pyproject, targets
 from ..settings.config import Config
 from ..settings.pyproject import dig
 from . import console
@@ -19,10 +20,9 @@ from .build import build_and_show
 
 def run(arguments: argparse.Namespace) -> None:
     project = _of_recordings(arguments.recordings) if arguments.recordings else _of_table(arguments.project)
-    pack = Pack(arguments.name, arguments.version or str(dig(project.document, "project", "version") or "1.0"))
-    if pack.package in _own_names(project):
-        problem = f'"{pack.name}" would overwrite the project itself. Use a name such as "{pack.name}-kernels".'
-        raise ConfigError("--name", problem)
+    pack = Pack(arguments.name, arguments.version or _version(project))
+    _check_name(pack, arguments.project, project.config)
+    check_replaceable(arguments.wheel_dir / pack.file_name)
     config = project.config
     if arguments.target:
         names = (name for listed in arguments.target for name in listed.split(","))
@@ -50,14 +50,23 @@ def _of_table(root: Path) -> Project:
     return Project.read(root.absolute())
 
 
-def _own_names(project: Project) -> set[str]:
-    """What the project is installed and imported as."""
-    if not project.document:
-        return set()
-    root, names = project.config.root, {str(dig(project.document, "project", "name") or "")}
-    names.add((project.config.package or "").partition(".")[0])
+def _version(project: Project) -> str:
+    if "version" in (dig(project.document, "project", "dynamic") or ()):
+        raise ConfigError("--version", "the project's version is dynamic, so give the pack's here")
+    return str(dig(project.document, "project", "version") or "1.0")
+
+
+def _check_name(pack: Pack, root: Path, config: Config) -> None:
+    """A pack is a package of its own. Under the name of another, it would take that one's place."""
+    names = {(config.package or "").partition(".")[0]}
     names.update(path.parent.name for folder in (root, root / "src") for path in folder.glob("*/__init__.py"))
-    return set(map(importable, names))
+    if (root / "pyproject.toml").exists():
+        names.add(str(dig(pyproject.read(root), "project", "name") or ""))
+    advice = f'Use a name such as "{pack.name}-kernels".'
+    if pack.package in map(importable, names):
+        raise ConfigError("--name", f'"{pack.name}" would overwrite the project itself. {advice}')
+    if any(GENERATOR_LINE not in (one.read_text("WHEEL") or "") for one in metadata.distributions(name=pack.name)):
+        raise ConfigError("--name", f'"{pack.name}" would overwrite the installed package of that name. {advice}')
 
 
 def _without_jit(config: Config) -> Config:

@@ -61,9 +61,7 @@ class _Reminder:
 
 
 def _read(path: Path) -> Programs:
-    found = recording.read(path)
-    console.warn_all(found.warnings)
-    return found.by_sorted_options()
+    return recording.read(path).by_sorted_options()
 
 
 def _earlier(path: Path) -> Programs:
@@ -73,7 +71,7 @@ def _earlier(path: Path) -> Programs:
 def _readable(path: Path) -> Programs:
     """What a file that is about to be replaced holds, if it is a whole recording."""
     try:
-        return recording.read(path).by_sorted_options()
+        return _read(path)
     except BuildError:
         return {}
 
@@ -106,7 +104,7 @@ def _compare(programs: Programs, known: Programs, path: Path) -> None:
         warn(f"{path} lacks a launch of {launch.kernel}: {recording.describe(launch)}")
     if lacking := sorted(programs[key].label(key) for key in programs.keys() - known.keys()):
         varying = list(record.varying_texts(programs, known))
-        problem = "can't be kept fresh" if len(varying) == len(lacking) else "is stale. Record it again"
+        problem = "is stale" if len(varying) == len(lacking) else "is stale. Record it again"
         listed = "".join(f"\n  {label}" for label in lacking)
         raise BuildError(f"{path} {problem}: it lacks these programs of this run:{listed}", varying)
     if programs:

@@ -11,6 +11,7 @@ from ..errors import BuildError
 from ..observe import trace
 from ..observe.command import observed
 from ..observe.trace import Build, Trace
+from ..plan.recording import is_recording
 from . import console
 from .console import counted
 
@@ -21,6 +22,8 @@ def run(arguments: argparse.Namespace) -> int:
     """Give the exit status: the command's own if it failed."""
     if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
         raise BuildError(f"cannot write {arguments.json}. Name a file in a folder that exists.")
+    if arguments.json and arguments.json.is_file() and is_recording(arguments.json):
+        raise BuildError(f"{arguments.json} is a recording. Name another file with --json.")
     with observed() as run:
         cache = run.scratch / "pocl"
         status = run.run(arguments.command, "tracer", trace.variables(cache), lambda: None)
@@ -33,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
         console.warn(f"the command failed with status {status}")
     if not traced.builds and not traced.launches:
         console.warn("the command built no OpenCL program that could be seen. Do its processes keep PYTHONPATH?")
-        return status
+        return status or int(arguments.require_hits)
     _show(traced)
     return status or int(arguments.require_hits and bool(traced.losses()))
 

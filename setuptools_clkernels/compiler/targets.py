@@ -64,7 +64,10 @@ def line_up(workspace: Workspace, config: Config) -> Lineup:
     pocls = [compiler for compiler in lineup.on_devices if isinstance(compiler, PoCL)]
     for name in (name for name in config.targets if name in CPU_TARGETS):
         if not pocls:
-            remedy = 'no PoCL is among the selected devices. Require "setuptools-clkernels[pocl]", and check `devices`.'
+            remedy = (
+                "no PoCL is among the selected devices. `devices` or CLKERNELS_DEVICES must select one. "
+                'If there is none, require "setuptools-clkernels[pocl]".'
+            )
             lineup.unmade.append(CannotMake([name], remedy))
         for pocl in pocls:
             try:

@@ -44,15 +44,14 @@ class Observed:
             child = subprocess.Popen([shutil.which(command[0]) or command[0], *command[1:]], env=environment)
         except OSError as error:
             raise BuildError(f"cannot run {command[0]}: {error.strerror}") from None
-        while not self._signals:
-            try:
-                status = child.wait(0.1)
-            except subprocess.TimeoutExpired:
-                waiting()
-            else:
-                return status if status >= 0 else 128 - status
-        _stop(child, self._signals[0])
-        return 128 + self._signals[0]
+        while child.poll() is None and not self._signals:
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(0.1)
+            waiting()
+        if self._signals:  # the run is cut short, even if the command caught the signal and ended well
+            _stop(child, self._signals[0])
+            return 128 + self._signals[0]
+        return child.returncode if child.returncode >= 0 else 128 - child.returncode
 
 
 @contextmanager
@@ -71,6 +70,8 @@ def observed() -> Iterator[Observed]:
 
 def _stop(child: subprocess.Popen[bytes], number: int) -> None:
     """Pass a signal on to the command and its descendants, and then kill those that stay."""
+    if child.poll() is not None:
+        return
     family = _family(child.pid)
     if number == signal.SIGINT:  # from a terminal they have it already, and a second one would cut their clean-up short
         with suppress(subprocess.TimeoutExpired):

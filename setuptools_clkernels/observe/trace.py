@@ -14,7 +14,7 @@ RECORD = "record this command, with `clkernels record --append -- COMMAND`, and 
 NO_JIT = "set `jit = false`, or pack with `--no-jit`, so that a launch that was not recorded compiles nothing"
 # By a phrase in the reason for a miss, which is the same in every release. The first that matches counts.
 _STEPS = {
-    "PYTHONHASHSEED": "make the text the same in every run: sort in its generator, or set PYTHONHASHSEED=0 and record",
+    "PYTHONHASHSEED": "set PYTHONHASHSEED=0 for every run, in case the text changes from run to run. Then " + RECORD,
     "no bundle was asked": "record this command with `clkernels record`, then `clkernels pack` it and install that",
     "has no variant": "add that variant to `defines` in [tool.clkernels]",
     "no program with this text": RECORD,
@@ -55,7 +55,7 @@ class CompiledLaunch:
     def step(self) -> str:
         """What would spare this compilation."""
         if self.build is None:
-            return _OTHER
+            return "make the process that launched it visible: it must be a Python that keeps PYTHONPATH"
         return NO_JIT if self.build.hit else self.build.step
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import BuildError
+from ..runtime.checksums import checksum
 from ..runtime.errors import SourceError
 from ..runtime.text.keys import tree_key
 from ..runtime.text.names import kernel_names
@@ -22,7 +23,7 @@ from . import patterns
 
 KIND = "setuptools-clkernels recording"
 FORMAT = 1
-REMEDY = "Make it with `clkernels record`; `pip install -e .` works without it."
+REMEDY = "Make it with `clkernels record`."
 
 
 @dataclass(frozen=True)
@@ -48,17 +49,20 @@ class Recorded:
 @dataclass
 class Recording:
     programs: dict[str, Recorded] = field(default_factory=dict)  # by keys that are worked out from their texts
+    unusable: list[Recorded] = field(default_factory=list)  # an earlier release took these, but no key is sure of them
     warnings: list[str] = field(default_factory=list)
 
     def add(self, key: str, recorded: Recorded) -> None:
         self.programs.setdefault(key, replace(recorded, launches=set())).launches.update(recorded.launches)
 
     def by_sorted_options(self) -> dict[str, Recorded]:
-        """With programs made one that differ only in the order of their -D options, as in release 0.1 they may."""
+        """All its programs. Those that differ only in the order of their -D options are made one."""
         merged = Recording()
         for recorded in self.programs.values():
             options = tuple(sort_defines(recorded.options))
             merged.add(tree_key(recorded.tree, options), replace(recorded, options=options))
+        for recorded in self.unusable:
+            merged.add(checksum(ascii([recorded.tree.texts, recorded.options]).encode()), recorded)
         return merged.programs
 
 
@@ -66,7 +70,8 @@ def find(config: Config, *, optional: bool) -> list[Path]:
     """The table's recordings. Unless they are optional, a pattern that matches nothing is a mistake."""
     root = config.root
     listed = [pattern for pattern in config.recordings if not optional or patterns.matches(root, pattern)]
-    return [root / path for path in patterns.find(root, f"{TABLE}.recordings", listed, advice=REMEDY)]
+    advice = f"{REMEDY} `pip install -e .` works without it."
+    return [root / path for path in patterns.find(root, f"{TABLE}.recordings", listed, advice=advice)]
 
 
 def is_recording(path: Path) -> bool:
@@ -90,6 +95,7 @@ def read(path: Path) -> Recording:
             try:
                 found.add(tree_key(recorded.tree, recorded.options), recorded)
             except SourceError as error:
+                found.unusable.append(recorded)
                 found.warnings.append(f"a program of {path} is left out, and will build from source: {error}")
         return found
     except OSError as error:

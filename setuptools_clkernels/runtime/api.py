@@ -115,9 +115,11 @@ class Kernels:
             warnings.warn(f"{error} Until then, OpenCL programs build from source.", stacklevel=2)
             return Interception(None)
         try:
-            from .intercept import start
+            import pyopencl  # noqa: F401
         except ImportError:
             return Interception(None)
+        from .intercept import start
+
         return Interception(start(loader))
 
     @property

@@ -16,8 +16,8 @@ from .text.options import sort_defines
 from .text.tree import Tree
 
 VARYING_TEXT = (
-    "The same words come in another order, so the text seems to change from run to run, as when a generator "
-    "walks a set. Sort there, or set PYTHONHASHSEED=0 both to record and to run"
+    "The same words come in another order. If the text changes from run to run, as when a generator walks a set, "
+    "no recording can help: sort there, or set PYTHONHASHSEED=0 both to record and to run"
 )
 _ALIKE = 0.5  # the share of lines that two programs have in common, below which they are unrelated
 _SHOWN = 80  # characters of a line

@@ -77,7 +77,7 @@ class _Provider:
         context, source, state = internals.context_of(program), internals.source_of(program), vars(program)
         if context is None or source is None:
             return False
-        request = Text(source, options)
+        request = Text(source, options, is_declared=state.get(LOADING, False))
         try:
             load = functools.partial(internals.put_binaries_behind, program, options=options)
             origin = self.loader.decide(request, context, load).origin

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 # Set on a Program while a loader builds it, so that the providers leave it to that loader to announce a miss.
+# Its value says whether the program is a declared one.
 LOADING = "_clkernels_loading"
 
 
@@ -78,7 +79,7 @@ class Loader:
     def _after_miss(self, request: Request, origin: Origin, program: cl.Program, options: Options) -> cl.Program:
         """Another bundle may have it, as a companion does. If none has, build it from source."""
         state = vars(program)
-        state[LOADING] = True
+        state[LOADING] = isinstance(request, Variant)
         try:
             if any(provider(program, options) for provider in internals.shared("providers").copy()):
                 return program

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 
 
 class Text:
-    """A program that is built at run time."""
+    """A program that is built at run time. If `is_declared`, another bundle has put its headers in place."""
 
-    def __init__(self, source: str | bytes, options: internals.Options) -> None:
-        self.source, self.options = source, options
+    def __init__(self, source: str | bytes, options: internals.Options, is_declared: bool = False) -> None:
+        self.source, self.options, self.is_declared = source, options, is_declared
 
 
 class Replay:
@@ -48,13 +48,17 @@ def find_key(bundle: Bundle, request: Request, devices: Sequence[Device]) -> str
     if isinstance(request, Variant):
         return _key_of_variant(bundle, request, devices)
     from .text.directives import as_text
+    from .text.keys import text_key
     from .text.options import options_in_force
     from .text.tree import TEXT, DiskTree
 
     try:
         if isinstance(request, Text):
             flags, folders = options_in_force(request.options)
-            return _key_of_text(bundle, DiskTree.of_text(as_text(request.source, TEXT), folders), flags)
+            text = as_text(request.source, TEXT)
+            if request.is_declared and (key := text_key(text, flags)) in bundle.manifest.binaries:
+                return key
+            return _key_of_text(bundle, DiskTree.of_text(text, folders), flags)
         if recorded := bundle.recorded.get(request.key):
             return _key_of_text(bundle, recorded.tree, options_in_force(recorded.options)[0])
     except SourceError as error:

@@ -39,6 +39,7 @@ ABILITIES = [
 ]
 _OLDER_ARCHITECTURES = (50, 52, 60)  # to compile for, where a library doesn't know the one that is wanted
 _SURFACE = re.compile(rb"\b(sust|suld|sured)\.")
+_WRITES_IMAGES = "it gets no binary, as the library's code for writing images gives other results"
 _CHATTER = re.compile(r"(?m)^.*is a kernel, so overriding noinline.*\n?")
 
 
@@ -77,12 +78,12 @@ class NvidiaLibrary(Compiler):
 
     def check(self, job: Job, program: Program) -> tuple[list[Kernel], str]:
         ptx, log = self._ptx(job, program)
-        return _kernels(ptx), log
+        return _kernels(ptx), f"{log}\nwarning: {_WRITES_IMAGES}" if _SURFACE.search(ptx) else log
 
     def compile(self, job: Job, program: Program) -> list[Compiled]:
         ptx, _ = self._ptx(job, program)
         if _SURFACE.search(ptx):
-            raise JobFailed("it gets no binary, as the library's code for writing images gives other results")
+            raise JobFailed(_WRITES_IMAGES)
         kernels = _kernels(ptx)
         return [self._binaries(job, program, ptx, kernels, one) if kernels else Compiled({}, []) for one in self.wanted]
 
