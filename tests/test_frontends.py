@@ -75,13 +75,18 @@ def test_an_sdist_needs_no_manifest(layered):
     assert layered.unpack(*layered.root.glob("dist/*.whl")).outcome(env=NO_LINKER) == HIT
 
 
-@pytest.mark.parametrize(
-    "frontend", ["pip wheel --no-deps -w dist .", "build", "uv build --no-config --no-index --no-cache"]
-)
-def test_isolated_builds(project, wheelhouse, frontend):
+UV = "uv build --no-config --no-index --no-cache"
+
+
+def built_in_isolation(project, frontend, env):
     project.edit("pyproject.toml", '"setuptools>=70.1"', '"setuptools>=70.1", "setuptools-clkernels[pocl]"')
-    run(PYTHON, "-m", *frontend.split(), cwd=project.root, env=wheelhouse | {"UV_PYTHON": PYTHON})
-    assert project.unpack(*project.root.glob("dist/*.whl")).outcome(env=NO_LINKER) == HIT
+    run(PYTHON, "-m", *frontend.split(), cwd=project.root, env=env | {"UV_PYTHON": PYTHON})
+    return project.unpack(*project.root.glob("dist/*.whl"))
+
+
+@pytest.mark.parametrize("frontend", ["pip wheel --no-deps -w dist .", "build", UV])
+def test_isolated_builds(project, wheelhouse, frontend):
+    assert built_in_isolation(project, frontend, wheelhouse).outcome(env=NO_LINKER) == HIT
 
 
 def test_build_py_alone(project):
@@ -112,7 +117,7 @@ def test_beside_a_c_extension(project):
 
 
 @pytest.mark.parametrize("place", ["setup.py", "setup.cfg", "pyproject.toml"])
-def test_beside_a_projects_own_commands(project, place):
+def test_beside_a_projects_own_commands(project, wheelhouse, place):
     setup = "from setuptools import setup\nfrom pkg.own import *\n"
     additions = {
         "setup.py": setup + "setup(cmdclass={'build_py': OwnBuildPy, 'build': OwnBuild})",
@@ -121,7 +126,9 @@ def test_beside_a_projects_own_commands(project, place):
         + '[tool.setuptools.cmdclass]\nbuild_py = "pkg.own.OwnBuildPy"\nbuild = "pkg.own.OwnBuild"',
     }
     project.write({"pkg/own.py": OWN_COMMANDS, place: additions[place]})
-    site = project.wheel(env={"PYTHONPATH": project.root})
+    env = {"PYTHONPATH": project.root}
+    # Wherever scikit-build-core is installed, its hook fills `cmdclass`, and setuptools then ignores setup.cfg's.
+    site = built_in_isolation(project, UV, wheelhouse | env) if place == "setup.cfg" else project.wheel(env=env)
     assert {"pkg/by_build_py.txt", "pkg/by_build.txt"} <= set(site.names)
     assert site.outcome() == HIT
 

@@ -76,7 +76,9 @@ def test_where_there_is_doubt_only_ptx_ships(ptxas, case, reason):
     assert reason in result.warnings[0]
 
 
-def test_a_v100_gets_a_cubin_from_the_ptx_of_driver_580(ptxas):
+def test_a_v100_gets_a_cubin_from_the_ptx_of_driver_580():
+    if not any("cuda_nvcc" in path for path in assembler.find()):
+        drivers.missing("the nvidia extra, with CUDA 12's ptxas,")
     ptx = b"// as the driver writes it\n" + PTX.replace(b"7.8", b"9.0").replace(b"sm_90", b"sm_70")
     assert list(compiled(capability="7.0", ptx=ptx).binaries) == ["cubin", "ptx"]
 
