@@ -12,6 +12,7 @@ from ..errors import BuildError
 from ..plan.programs import Plan
 from ..runtime.manifest import Target
 from ..runtime.matching import TARGET
+from ..runtime.text.names import first_few
 from ..settings.config import Config
 from ..settings.targets import ALL_NVIDIA, NVIDIA_ARCHITECTURES
 
@@ -73,5 +74,4 @@ def remarks(plan: Plan, results: Sequence[Result], targets: Collection[Target]) 
 
 
 def _listed(names: Collection[str]) -> str:
-    more = f" and {len(names) - _MAX_LABELS} more" if len(names) > _MAX_LABELS else ""
-    return ", ".join(sorted(names, key=lambda name: (len(name), name))[:_MAX_LABELS]) + more
+    return first_few(sorted(names, key=lambda name: (len(name), name)), _MAX_LABELS)

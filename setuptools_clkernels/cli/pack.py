@@ -11,6 +11,7 @@ from pathlib import Path
 from ..api import Project, Purpose
 from ..bundle.wheel import GENERATOR_LINE, Pack, check_replaceable, importable, write_wheel
 from ..errors import BuildError, ConfigError
+from ..plan import recording
 from ..settings import environment, pyproject, targets
 from ..settings.config import Config
 from ..settings.pyproject import dig
@@ -39,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _of_recordings(paths: list[Path]) -> Project:
     for path in paths:
         if not path.is_file():
-            raise BuildError(f"there is no recording {path}. Make it with `clkernels record`.")
+            raise BuildError(f"there is no recording {path}. {recording.REMEDY}")
     recordings = tuple(str(path.absolute()) for path in paths)
     return Project(environment.overridden(Config(Path.cwd(), recordings=recordings)))
 

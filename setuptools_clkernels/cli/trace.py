@@ -12,6 +12,7 @@ from ..observe import trace
 from ..observe.command import observed
 from ..observe.trace import Build, Trace
 from ..plan.recording import is_recording
+from ..runtime.text.names import first_few
 from . import console
 from .console import counted
 
@@ -58,8 +59,7 @@ def _show(traced: Trace) -> None:
 
 
 def _row(build: Build) -> list[str]:
-    more = len(build.kernels) - _SHOWN_KERNELS
-    kernels = ", ".join(build.kernels[:_SHOWN_KERNELS]) + (f" and {more} more" if more > 0 else "")
+    kernels = first_few(build.kernels, _SHOWN_KERNELS)
     caller = build.caller.rpartition(f"site-packages{os.sep}")[2].removeprefix(os.getcwd() + os.sep)
     return [kernels or "-", "hit" if build.hit else "miss", _seconds(build.seconds), caller, build.reason]
 

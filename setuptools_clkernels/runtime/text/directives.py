@@ -15,7 +15,10 @@ MAX_SIZE = 64 << 20  # of one file, and of a program with its headers in place
 OPENING = {"if": "{}", "ifdef": "defined {}", "ifndef": "!defined {}"}
 CONTINUING = {"elif": "{}", "elifdef": "defined {}", "elifndef": "!defined {}", "else": "1"}
 OPEN_COMMENT = "/*"  # stands as the name of a last directive, if a comment is never closed
-HAS_INCLUDE = re.compile(r'__has_include(_next)?\s*\(\s*("[^"]*"|<[^>]*>|[^)]*?)\s*\)')
+STRING = r'"(?:[^"\\]|\\.)*"'
+CHARACTER = r"'(?:[^'\\]|\\.)*'"
+HEADER_ARGUMENT = r'\s*\(\s*("[^"]*"|<[^>]*>|[^)]*?)\s*\)'  # what follows __has_include
+HAS_INCLUDE = re.compile("__has_include(_next)?" + HEADER_ARGUMENT)
 HEADER_NAME = re.compile(r'"[^"]+"|<[^>]+>')
 
 # In these patterns "\r" stands for a line end that a backslash or a comment has made meaningless.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 _KERNEL = re.compile(r"kernel\s+(?:__attribute__\s*\(\(.*\)\)\s*)?void\s+(\w+)\s*\(", re.IGNORECASE)
 _TOKEN = re.compile(r"\w+|\S")
@@ -19,8 +20,12 @@ def kernels_in_words(source: str | bytes) -> str:
     names = kernel_names(source if isinstance(source, str) else source.decode(errors="replace"))
     if len(names) < 2:
         return f"kernel {names[0]}" if names else "kernels of unknown names"
-    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-    return f"kernels {', '.join(names[:_SHOWN])}{more}"
+    return f"kernels {first_few(names, _SHOWN)}"
+
+
+def first_few(names: Sequence[str], count: int) -> str:
+    """Such as "blur, edges and 2 more"."""
+    return ", ".join(names[:count]) + (f" and {len(names) - count} more" if len(names) > count else "")
 
 
 def is_reordering(text: str, other: str) -> bool:

@@ -6,13 +6,12 @@ import re
 from typing import NamedTuple
 
 from .conditions import Macros, expand, has_macro_inside, header_name, split_definition
+from .directives import CHARACTER, HEADER_ARGUMENT, STRING
 from .tree import NEXT, Tree
 from .words import QUESTIONS
 
 UNANSWERED = "clkernels_needs_a_plain_header_name_here()"  # a compiler that comes to this in an #if stops
 
-_LITERAL = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
-_ARGUMENT = r'\s*\(\s*("[^"]*"|<[^>]*>|[^)]*?)\s*\)'
 _CALL = re.compile(r"(\w+)(\(\w+\))|\((\w+)(\(\w+\))\)")
 
 
@@ -27,7 +26,7 @@ def answer(text: str, tree: Tree, asker: str, macros: Macros) -> Answered:
     names = sorted({word for word in re.findall(r"\w+", text) if expand(word, macros) in QUESTIONS})
     if not names:
         return Answered(text, text, [])
-    question = re.compile(rf"{_LITERAL}|(?<![\w$])({'|'.join(names)}){_ARGUMENT}")
+    question = re.compile(rf"{STRING}|{CHARACTER}|(?<![\w$])({'|'.join(names)}){HEADER_ARGUMENT}")
 
     def reply(found: re.Match[str]) -> str:
         if not found[1]:

@@ -11,16 +11,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from .conditions import split_definition
-from .directives import code_lines
+from .directives import CHARACTER, STRING, code_lines
 from .words import FILE_PRAGMAS, PASTE, PRAGMA_OPERATORS, can_make
 
 _PRAGMA = "#pragma "  # before the text of a _Pragma("..."), which counts as one word
 _QUOTED = '"'  # before a word that stands in a string
 
-_STRING = r'"(?:[^"\\]|\\.)*"'
-_CHARACTER = r"'(?:[^'\\]|\\.)*'"
-_TOKEN = re.compile(rf"_Pragma\s*\(\s*({_STRING})\s*\)|({_STRING})|{_CHARACTER}|(##|%:%:)|([\w$\\]+)")
-_LITERAL = re.compile(f"{_STRING}|{_CHARACTER}")
+_TOKEN = re.compile(rf"_Pragma\s*\(\s*({STRING})\s*\)|({STRING})|{CHARACTER}|(##|%:%:)|([\w$\\]+)")
+_LITERAL = re.compile(f"{STRING}|{CHARACTER}")
 _TEST_OF_A_MACRO = re.compile(r"\bdefined\b\s*\(?\s*__has_\w+")
 _FILE_PRAGMA = re.compile(
     r"(once|include_alias|hdrstop|(GCC|clang)\s+(dependency|include_instead|module))(?![\w$])",
