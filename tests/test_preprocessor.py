@@ -156,6 +156,11 @@ REFUSED = [
     ("#line __LINE__\n" + X + LINE, {}, "which number this #line sets"),
     ("#line 5 /*\n*/\n" + X + LINE, {}, "which number this #line sets"),
     (f"#ifdef A\n{X}#elif __LINE__ == 4\n#endif\n", {}, "value of __LINE__ in this #elif"),
+    (CAT + "#define OPEN CAT(\n" + X, {"x.h": "n = OPEN __INCLUDE_,\nLEVEL__) + (0);"}, "of __INCLUDE_LEVEL__"),
+    (PRAGMA + "#define OPEN PRAGMA(\n" + TWICE, {"o.h": "n++; OPEN\nonce\n)"}, "may mean once"),
+    (PRAGMA + TWICE, {"o.h": "PRAGMA(\n#ifdef A\nunroll)\n#else\nonce)\n#endif"}, "may mean once"),
+    ('__asm__(".include \\"x.s\\"" : "=a"(n));\n', {}, ".include in inline assembly"),
+    ('#define EMBED(f) __asm(\\\n".incbin " #f)\n' + X, {"x.h": 'EMBED("x.bin");'}, ".incbin in inline assembly"),
     ('#using "x.h"\n', {}, "does not know the directive #using"),
 ]
 
@@ -200,6 +205,8 @@ def test_a_disguised_file_name_is_a_miss_and_a_part_of_a_declared_key(use, tmp_p
         PRAGMA + 'int once;\nPRAGMA(unroll)\nfor (;;) {}\n_Pragma("unroll") for (once = 0;;) {}\n',
         "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#pragma unroll 4\n#pragma GCC diagnostic push\n#\n",
         "#define JOIN(a, b) a##_##b\nint D, A, T, E;\nint JOIN(x, y);\n",
+        'struct { int include; } o;\nn = o.include + sizeof(".incbin");\n__asm__("nop");\n',
+        PRAGMA + "#define LEAST min(\nPRAGMA(unroll)\nfor (;;) n = LEAST n,\n1);\n// once\n",
         '#line 20 "model.c"\n' + X + LINE,
         "#ifdef A\n#line 20\n#endif\n" + X,
         "#ifdef A\n#line __LINE__\n#endif\n" + LINE,

@@ -7,7 +7,7 @@ import re
 from .conditions import Macro, Macros, definition, split_definition
 from .guards import ONCE
 from .questions import answer, wrapped_question
-from .reach import Definitions, file_pragma, popped_macros
+from .reach import Definitions, assembler_include, file_pragma, popped_macros
 from .tree import Tree
 from .words import QUESTIONS, UNSUPPORTED, VARYING, Vocabulary, can_make
 
@@ -73,6 +73,8 @@ class Hazards:
         for word in UNSUPPORTED:
             if can_make(word, words):
                 return f"clkernels cannot keep the meaning of {word}, as it puts all files into one text."
+        if directive := assembler_include(words):
+            return f"clkernels cannot follow {directive} in inline assembly. Put that file's content in the source."
         pragma = file_pragma(words)
         if pragma == "once":
             return "clkernels cannot follow a _Pragma that may mean once. Write #pragma once on a line of its own."

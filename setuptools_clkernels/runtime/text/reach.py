@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from .conditions import split_definition
 from .directives import CHARACTER, STRING, code_lines
-from .words import FILE_PRAGMAS, PASTE, PRAGMA_OPERATORS, can_make
+from .words import ASSEMBLER_INCLUDES, FILE_PRAGMAS, PASTE, PRAGMA_OPERATORS, can_make
 
 _PRAGMA = "#pragma "  # before the text of a _Pragma("..."), which counts as one word
 _QUOTED = '"'  # before a word that stands in a string
@@ -52,7 +52,8 @@ class Calls:
     """Groups the lines of one file's code so that each call of a macro is within one group."""
 
     def __init__(self) -> None:
-        self._group = ""
+        self._lines: list[str] = []
+        self._start = 0  # of the last group, among those lines
         self._depth = 0
 
     def read(self, code: str) -> Iterator[tuple[int, str]]:
@@ -62,15 +63,26 @@ class Calls:
             if not line.strip():
                 continue
             if not self._depth and not line.lstrip().startswith("("):
-                yield last, self._group
-                self._group = ""
-            bare = _LITERAL.sub("", line)
-            self._depth = max(0, self._depth + bare.count("(") - bare.count(")"))
-            self._group += " " + line
+                yield last, self._take_group()
+            self._add(line)
             last = index
-        yield last, self._group
+        yield last, self._take_group()
+
+    def _add(self, line: str) -> None:
+        self._lines.append(line)
+        for parenthesis in re.findall("[()]", _LITERAL.sub("", line)):
+            if parenthesis == "(":
+                self._depth += 1
+            elif self._depth:
+                self._depth -= 1
+            else:  # it was opened by a macro, or closed in another branch, so the call may start anywhere
+                self._start = 0
+
+    def _take_group(self) -> str:
+        group = " ".join(self._lines[self._start :])
         if not self._depth:
-            self._group = ""
+            self._start = len(self._lines)
+        return group
 
 
 def pragma_words(argument: str) -> set[str]:
@@ -84,6 +96,13 @@ def file_pragma(words: set[str]) -> str | None:
         if found := _FILE_PRAGMA.match(pragma):
             return found[0]
     return next((word for word in FILE_PRAGMAS if _can_compute_pragma(word, words)), None)
+
+
+def assembler_include(words: set[str]) -> str | None:
+    """A directive by which inline assembly among these words might read a file."""
+    if not any(can_make(keyword, words) for keyword in ("asm", "__asm", "__asm__")):
+        return None
+    return next((one for one in ASSEMBLER_INCLUDES if not words.isdisjoint({one[1:], _QUOTED + one[1:]})), None)
 
 
 def popped_macros(words: set[str]) -> set[str] | None:

@@ -18,8 +18,9 @@ UNSUPPORTED = ("__INCLUDE_LEVEL__", "__BASE_FILE__", "__TIMESTAMP__", "__has_emb
 PRAGMA_OPERATORS = ("_Pragma", "__pragma")
 # The pragmas that are about files, by the word that tells each from the harmless ones.
 FILE_PRAGMAS = ("once", "dependency", "include_alias", "include_instead", "hdrstop", "module")
+ASSEMBLER_INCLUDES = (".incbin", ".include")
 
-_WATCHED = {PASTE, *QUESTIONS, *LINE_NUMBER, *VARYING, *UNSUPPORTED, *PRAGMA_OPERATORS}
+_WATCHED = {PASTE, *QUESTIONS, *LINE_NUMBER, *VARYING, *UNSUPPORTED, *PRAGMA_OPERATORS, *ASSEMBLER_INCLUDES}
 _LIKE_WATCHED = re.compile(r"__[A-Zbhp]\w*")  # quick to search for, and passes over __kernel and its like
 _UNDERSCORED = re.compile(r"_(?<!\w_)\w*")
 _WORD = re.compile(r"\w+")
@@ -69,6 +70,7 @@ class Vocabulary:
         """Whether the lines between the directives have to be read."""
         return (
             self.can_make_any(UNSUPPORTED)
+            or any(word in self for word in ASSEMBLER_INCLUDES)
             or self.can_make_any(word for word in VARYING if word not in self)
             or (self.can_make_any(PRAGMA_OPERATORS) and self.can_make_any([*FILE_PRAGMAS, "pop_macro"]))
         )
@@ -81,7 +83,8 @@ class Vocabulary:
 @lru_cache(maxsize=32)
 def _watched_words(text: str) -> frozenset[str]:
     text = searchable(text)
-    return frozenset([*_LIKE_WATCHED.findall(text), *(word for word in (PASTE, "_Pragma") if word in text)])
+    others = [word for word in (PASTE, "_Pragma", *ASSEMBLER_INCLUDES) if word in text]
+    return frozenset([*_LIKE_WATCHED.findall(text), *others])
 
 
 @lru_cache(maxsize=32)
