@@ -79,7 +79,8 @@ def test_child_processes_are_recorded(project, method):
 def test_pytest_xdist_is_recorded(project):
     tests = "".join(f"def test_{n}(): assert answer(cl.Program(ctx, {kernel(n)!r}).build()) == {n}\n" for n in (1, 2))
     project.write({"test_it.py": PRELUDE + tests})
-    project.cli("record", "--", sys.executable, "-m", "pytest", "-n", "2")
+    own_folder = f"--basetemp={project.scratch()}"  # or it would first delete the folders of earlier runs
+    project.cli("record", "--", sys.executable, "-m", "pytest", "-n", "2", own_folder)
     assert len(recorded(project)) == 2
 
 
