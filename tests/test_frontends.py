@@ -133,7 +133,7 @@ def test_beside_a_projects_own_commands(project, wheelhouse, place):
     assert site.outcome() == HIT
 
 
-@pytest.mark.parametrize(("layered", "mode"), [("flat", "lenient"), ("src", "strict")], indirect=["layered"])
+@pytest.mark.parametrize("mode", ["lenient", "strict"])
 def test_an_editable_install_follows_the_live_files(layered, mode, tmp_path):
     venv.create(tmp_path / "venv", symlinks=True)
     python = tmp_path / "venv/bin/python"

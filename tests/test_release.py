@@ -27,7 +27,7 @@ def test_the_copied_runtime_is_typed(bundled):
 
 @pytest.mark.parametrize(
     ("version", "setuptools", "source"),
-    [("3.10", "==70.1.0", "wheel"), ("3.13", "", "git")],
+    [("3.10", "==70.1.0", "wheel"), ("3.10", "", "git"), ("3.13", "==70.1.0", "git"), ("3.13", "", "wheel")],
 )
 def test_its_main_job(project, plugin_wheel, plugin_source, tmp_path, version, setuptools, source):
     base = Path(drivers.FOLDER or drivers.missing(f"Python {version}"), f"python-{version}/bin/python")
