@@ -22,7 +22,7 @@ from .compiler.progress import Progress
 from .compiler.results import Result
 from .compiler.targets import Lineup, line_up
 from .errors import BuildError, Error
-from .plan.bundles import files_in, is_bundle
+from .plan.bundles import is_bundle
 from .plan.inputs import inputs
 from .plan.kernel_names import check_kernel_names
 from .plan.package import Packages
@@ -141,8 +141,9 @@ def check(project: Project, *, progress: Progress = _SILENT) -> Checked:
 def source_files(project: Project, *, for_sdist: bool) -> SourceFiles:
     """What an sdist needs in order to give the same wheel. Kernel files that a build is yet to write may be absent."""
     root = project.config.root
-    bundles = project.prebuilt.required() if for_sdist else project.prebuilt.present()
-    paths = inputs(project.config, recordings_optional=not for_sdist).union(*map(files_in, bundles))
+    if for_sdist:
+        project.prebuilt.required()  # which refuses a pattern that matches nothing
+    paths = inputs(project.config, recordings_optional=not for_sdist) | project.prebuilt.files
     inside, warnings = [], []
     for path in sorted(paths):
         plain = Path(os.path.abspath(path))  # which, through a link, may be another file or none

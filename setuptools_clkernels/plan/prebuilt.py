@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from ..settings.config import Config
 from ..settings.pyproject import TABLE
 from . import patterns
+from .bundles import files_in
 
 
 class PrebuiltFolders:
@@ -28,6 +30,10 @@ class PrebuiltFolders:
                 advice = "Make such a bundle with `clkernels build --out`."
                 raise patterns.no_match(self._root, f"{TABLE}.prebuilt", pattern, advice)
         return self.present()
+
+    @cached_property
+    def files(self) -> set[Path]:
+        return {path for folder in self.present() for path in files_in(folder)}
 
     def would_include(self, folder: Path) -> bool:
         place = PurePosixPath(Path(os.path.relpath(folder, self._root)).as_posix())

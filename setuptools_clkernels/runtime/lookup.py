@@ -93,8 +93,8 @@ def _key_of_text(bundle: Bundle, tree: Tree, flags: list[str]) -> str:
     from .text.keys import STEM_DIGITS, text_key, tree_key
     from .text.options import is_plain, sort_defines
 
-    manifest = bundle.manifest
-    for spelling in (flags, sort_defines(flags)):
+    manifest, ordered = bundle.manifest, sort_defines(flags)
+    for spelling in [flags] if ordered == flags else [flags, ordered]:
         if text_key(tree.texts[tree.sources[0]], spelling)[:STEM_DIGITS] in bundle.key_prefixes:  # or read no header
             key = tree_key(tree, spelling)
             if key in manifest.binaries:

@@ -8,7 +8,7 @@ from typing import Any
 from setuptools import Distribution
 
 from ...errors import Error
-from ...plan.bundles import files_in, is_bundle
+from ...plan.bundles import is_bundle
 from ...project import Project
 from ...runtime.api import FOLDER
 from . import discovery, wheels
@@ -50,7 +50,7 @@ def _is_generated(folder: str) -> bool:
 
 def _prebuilt_files(distribution: Distribution) -> set[Path]:
     project: Project = getattr(distribution, PROJECT)
-    return {path for folder in project.prebuilt.present() for path in files_in(folder)}
+    return project.prebuilt.files
 
 
 def _extend_build(base: Any) -> type:
