@@ -10,7 +10,8 @@ from support import Project, kernel
 from test_sources import by_the_driver, flat, results
 
 from setuptools_clkernels.runtime import SourceError
-from setuptools_clkernels.runtime.text.flatten import MAX_SIZE, flatten
+from setuptools_clkernels.runtime.text.directives import MAX_SIZE
+from setuptools_clkernels.runtime.text.flatten import flatten
 from setuptools_clkernels.runtime.text.keys import text_key, tree_key
 from setuptools_clkernels.runtime.text.tree import DiskTree
 

@@ -34,7 +34,7 @@ def declarations(config: Config, *, strict: bool = True) -> Iterator[Declaration
     is_sdist = (root / "PKG-INFO").is_file()  # it holds only the files that were read, and no excluded ones
 
     def find(key: str, listed: Sequence[str], wanted: Callable[[Path], bool], must_match: bool) -> list[str]:
-        return patterns.find(root, key, [one for one in listed if must_match or patterns.matches(root, one)], wanted)
+        return patterns.find(root, key, listed if must_match else patterns.existing(root, listed), wanted)
 
     excluded = set(map(PurePosixPath, find(f"{TABLE}.exclude", config.exclude, Path.exists, strict and not is_sdist)))
     found: dict[str, list[str]] = {name: [] for name in config.programs}

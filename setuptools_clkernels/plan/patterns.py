@@ -40,6 +40,11 @@ def find(
     return list(dict.fromkeys(found))
 
 
+def existing(root: Path, patterns: Iterable[str]) -> list[str]:
+    """The patterns that name something."""
+    return [pattern for pattern in patterns if matches(root, pattern)]
+
+
 def no_match(root: Path, key: str, pattern: str, advice: str) -> ConfigError:
     return ConfigError(key, f'"{pattern}" matches nothing{_hint(root, pattern)} {advice}'.rstrip())
 

@@ -69,7 +69,7 @@ class Recording:
 def find(config: Config, *, optional: bool) -> list[Path]:
     """The table's recordings. Unless they are optional, a pattern that matches nothing is a mistake."""
     root = config.root
-    listed = [pattern for pattern in config.recordings if not optional or patterns.matches(root, pattern)]
+    listed = patterns.existing(root, config.recordings) if optional else config.recordings
     advice = f"{REMEDY} `pip install -e .` works without it."
     return [root / path for path in patterns.find(root, f"{TABLE}.recordings", listed, advice=advice)]
 

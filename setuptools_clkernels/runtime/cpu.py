@@ -16,6 +16,11 @@ _AVX2 = "SSE2 SSE3 SSSE3 SSE41 SSE42 POPCNT AVX F16C FMA3 AVX2"
 CLASS_FEATURES = {HASWELL: _AVX2, SKYLAKE_AVX512: f"{_AVX2} AVX512F AVX512CD AVX512VL AVX512BW AVX512DQ"}
 
 
+def covers(cpu_class: str, present: list[str]) -> bool:
+    """Whether a CPU with these features can run code for that class."""
+    return set(CLASS_FEATURES[cpu_class].split()) <= set(present)
+
+
 def features() -> list[str]:
     """What numpy, which pyopencl has imported, found by asking the CPU. Under an emulator /proc/cpuinfo is wrong."""
     for module in ("numpy._core._multiarray_umath", "numpy.core._multiarray_umath"):

@@ -35,7 +35,7 @@ def mend(device: cl.Device) -> None:
         mend(device.parent_device)
     if device.native_vector_width_float == 16:  # PoCL's own word that it sees AVX-512
         set_cpu(device, cpu.SKYLAKE_AVX512)
-    elif set(cpu.CLASS_FEATURES[cpu.HASWELL].split()) <= set(cpu.features()):
+    elif cpu.covers(cpu.HASWELL, cpu.features()):
         set_cpu(device, cpu.HASWELL)
 
 

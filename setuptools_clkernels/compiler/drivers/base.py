@@ -11,7 +11,7 @@ from ...runtime.manifest import Target
 from ...settings.config import Config
 from ..diagnostics import tidy
 from ..process.job import Job, JobFailed, TimedOut
-from ..process.worker import SOURCE, DoesNotCompile, Kernel
+from ..process.worker import EXPORT, SOURCE, DoesNotCompile, Kernel
 from ..process.workspace import Workspace
 from ..results import Compiled
 
@@ -78,3 +78,7 @@ class Compiler(ABC):
 
 def write_source(job: Job, program: Program) -> None:
     (job.folder / SOURCE).write_text(program.text, encoding="utf-8", newline="\n")
+
+
+def exported(job: Job) -> bytes:
+    return (job.folder / EXPORT).read_bytes()

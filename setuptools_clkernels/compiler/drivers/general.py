@@ -14,7 +14,7 @@ from ..process.job import Call, Job, JobFailed
 from ..process.worker import EXPORT, Kernel
 from ..results import Compiled
 from . import opencl_worker
-from .base import Compiler, write_source
+from .base import Compiler, exported, write_source
 
 # Code that launches a kernel depends on these, so a binary that changes one does not ship.
 _ESSENTIAL = ("name", "arguments", "argument_types", "required_size")
@@ -69,7 +69,3 @@ class OnDevice(Compiler):
         (job.folder / EXPORT).write_bytes(binary)
         work, cache = Call(opencl_worker.trial, options=options), f"trial-{checksum(binary)[:8]}"
         return list(job.call(self.device.opening(), work, cache=cache, variables=self.device.variables))
-
-
-def exported(job: Job) -> bytes:
-    return (job.folder / EXPORT).read_bytes()

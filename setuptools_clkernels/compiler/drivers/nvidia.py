@@ -12,7 +12,8 @@ from ..process.job import Job, JobFailed
 from ..process.worker import Kernel
 from ..results import Compiled
 from . import opencl_worker, ptxas
-from .general import OnDevice, exported
+from .base import exported
+from .general import OnDevice
 from .ptxas import NoCubin
 
 
@@ -31,9 +32,9 @@ class Nvidia(OnDevice):
         try:
             cubin, registers, differences = self._cubin(job, program, kernels, ptx)
         except (NoCubin, JobFailed) as reason:
-            warnings.append(f"ships PTX without a cubin, and so loads more slowly: {reason}")
+            warnings.append(f"{ptxas.ONLY_PTX}: {reason}")
             return [Compiled({PTX: ptx}, kernels, warnings, repeatable=isinstance(reason, NoCubin))]
-        kernels = [{**kernel, "registers": registers.get(kernel["name"])} for kernel in kernels]
+        kernels = ptxas.with_registers(kernels, registers)
         return [Compiled({CUBIN: cubin, PTX: ptx}, kernels, list(dict.fromkeys(warnings + differences)))]
 
     def _cubin(

@@ -14,11 +14,11 @@ from ...runtime.matching import OLDEST_DRIVER, TARGET
 from ...settings.config import Config
 from ...settings.targets import ALL_NVIDIA, NVIDIA_ARCHITECTURES, architecture
 from ..process.job import Call, Job, JobFailed
-from ..process.worker import EXPORT, Kernel
+from ..process.worker import Kernel
 from ..process.workspace import Workspace
 from ..results import Compiled
 from . import nvidia_tools, nvidia_worker, ptxas
-from .base import CannotMake, Compiler, write_source
+from .base import CannotMake, Compiler, exported, write_source
 from .nvidia_tools import Assembler, Library
 
 # What every card from sm_50 on has, of what a program's `requires` may name.
@@ -94,7 +94,7 @@ class NvidiaLibrary(Compiler):
         write_source(job, program)
         work = Call(nvidia_worker.export_ptx, architecture=self.ptx_architecture, options=program.options)
         log = job.call(self.library.opening, work)
-        return (job.folder / EXPORT).read_bytes(), _CHATTER.sub("", log)
+        return exported(job), _CHATTER.sub("", log)
 
     def _binaries(self, job: Job, program: Program, ptx: bytes, kernels: list[Kernel], wanted: Wanted) -> Compiled:
         binaries = {PTX: ptx + b"\0"} if wanted.gets_ptx else {}  # it ends as the driver's own does
@@ -105,10 +105,9 @@ class NvidiaLibrary(Compiler):
                 raise ptxas.NoCubin("a cubin may lack what -cl-kernel-arg-info asks for")
             arguments = ptxas.arguments_for(ptx, program.options)
         except ptxas.NoCubin as reason:
-            return Compiled(binaries, kernels, [f"ships PTX without a cubin, and so loads more slowly: {reason}"])
+            return Compiled(binaries, kernels, [f"{ptxas.ONLY_PTX}: {reason}"])
         cubin, registers = ptxas.assemble(job, wanted.assembler.path, ptx, wanted.architecture, arguments)
-        kernels = [{**kernel, "registers": registers.get(kernel["name"])} for kernel in kernels]
-        return Compiled({CUBIN: cubin, **binaries}, kernels)
+        return Compiled({CUBIN: cubin, **binaries}, ptxas.with_registers(kernels, registers))
 
 
 def _kernels(ptx: bytes) -> list[Kernel]:

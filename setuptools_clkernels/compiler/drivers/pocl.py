@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...plan.programs import Program
-from ...runtime.cpu import CLASS_FEATURES
+from ...runtime.cpu import CLASS_FEATURES, covers
 from ...runtime.identity import Identity
 from ...runtime.manifest import NATIVE
 from ...runtime.matching import version
@@ -19,7 +19,8 @@ from ..process.worker import Kernel
 from ..process.workspace import Workspace
 from ..results import Compiled
 from . import opencl_worker, pocl_archive
-from .general import OnDevice, exported
+from .base import exported
+from .general import OnDevice
 from .pocl_archive import Archive
 from .pocl_shapes import Shape, ShapeFinder
 from .pocl_worker import GENERIC, specialise
@@ -143,6 +144,6 @@ def _identity_of_binaries(device: Device) -> Identity:
         is_of_class = identity.get("CPU put in") == name or (
             has_classes and identity["CPU target"].endswith(f"-{name}")
         )
-        if is_of_class and set(features.split()) <= set(identity["CPU features"].split()):
+        if is_of_class and covers(name, identity["CPU features"].split()):
             return {**identity, "CPU features": features}
     return identity

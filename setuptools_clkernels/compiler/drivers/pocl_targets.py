@@ -61,7 +61,7 @@ def compiler_for(workspace: Workspace, seconds: float, native: PoCL, name: str) 
     without_cpu = re.match(r"\w+-x86_64-\w+-linux-gnu", identity["CPU target"])
     if not without_cpu:
         raise CannotMake([name], f"{pocl} is not for x86-64 Linux. Build on such a machine.")
-    if not set(features.split()) <= set(identity["CPU features"].split()):
+    if not cpu.covers(wanted.cpu, identity["CPU features"].split()):
         raise CannotMake([name], f"this CPU lacks {wanted.needs}. Build on one that has it.")
     built = {
         **{field: identity[field] for field in ("driver", "driver version", "LLVM version")},

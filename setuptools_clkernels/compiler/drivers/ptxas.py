@@ -13,8 +13,10 @@ from pathlib import Path
 from ...errors import BuildError
 from ...runtime.checksums import checksum
 from ..process.job import Job, JobFailed, TimedOut
+from ..process.worker import Kernel
 
 REMEDY = 'Require "setuptools-clkernels[nvidia]", or put a ptxas that knows it on PATH.'
+ONLY_PTX = "ships PTX without a cubin, and so loads more slowly"
 _OLDEST_IN_CUDA_13 = 75
 
 
@@ -89,3 +91,7 @@ def assemble(
         raise
     used = re.findall(r"Compiling entry function '(\w+)'.*?Used (\d+) registers", log, re.DOTALL)
     return cubin, {kernel: int(count) for kernel, count in used}
+
+
+def with_registers(kernels: Sequence[Kernel], registers: dict[str, int]) -> list[Kernel]:
+    return [{**kernel, "registers": registers.get(kernel["name"])} for kernel in kernels]

@@ -12,15 +12,12 @@ from collections.abc import Mapping, Sequence
 
 from ..errors import SourceError
 from .conditions import Macro, Macros
-from .directives import MAX_SIZE
 from .hazards import Hazards
 from .inclusion import Inclusion
 from .output import Output, TooLarge
 from .rounds import in_rounds
 from .tree import Tree
 from .words import FILE_NAME, LINE_NUMBER
-
-__all__ = ["MAX_SIZE", "check_plain", "flatten"]
 
 
 def flatten(tree: Tree, defines: Mapping[str, str], flags: Sequence[str]) -> str:

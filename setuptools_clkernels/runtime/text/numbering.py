@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 from .conditions import Macros, expand
-from .directives import Directive
+from .directives import STRING, Directive
 
-_PLACE = re.compile(r'([0-9]{1,10})\s*("(?:[^"\\]|\\.)*")?(?:\s+[1-4])*')
+_PLACE = re.compile(rf"([0-9]{{1,10}})\s*({STRING})?(?:\s+[1-4])*")
 _NEXT_LINE = "CLKERNELS_NEXT_LINE"
 
 

@@ -13,7 +13,7 @@ from .directives import HAS_INCLUDE, HEADER_NAME, as_text, check_size, is_once, 
 NEXT = "next "  # before a spelling: it is from #include_next
 TEXT = "program.cl"  # the name of a source that was given as text
 
-_NAME_AS_ARGUMENT = re.compile(r'\w\s*\(\s*("[^"]+"|<[^>]+>)\s*\)')
+_NAME_AS_ARGUMENT = re.compile(rf"\w\s*\(\s*({HEADER_NAME.pattern})\s*\)")
 _CONDITION_WITH_A_NAME = re.compile(r'#[ \t]*(?:el)?if\b.*\(\s*["<]')
 
 
