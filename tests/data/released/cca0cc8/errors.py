@@ -1,0 +1,25 @@
+"""What the runtime raises and warns."""
+
+
+class Error(RuntimeError):
+    """The base of every error of setuptools-clkernels. Its text is meant for people."""
+
+
+class BundleError(Error):
+    """A bundle is missing, damaged, or of a newer format."""
+
+
+class SourceError(Error):
+    """Kernel files can't be read, or can't be put together."""
+
+
+class MissError(Error):
+    """No binary fits, and CLKERNELS_LOAD=binary forbids a build from source."""
+
+
+class UsageError(Error, ValueError):
+    """An argument or an environment variable is wrong."""
+
+
+class DamagedBinaryWarning(UserWarning):
+    """A binary failed its checksum and was not used."""

@@ -1,0 +1,95 @@
+"""Makes pyopencl's `Program.build` ask bundles first.
+
+Every copy of the runtime in a process shares one patch and one list of providers, so they can come and go
+in any order.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import pyopencl as cl
+
+from . import internals
+from .environment import mode
+from .internals import Options, shared
+from .loader import LOADING, Loader
+from .lookup import Text
+from .origin import ORIGIN, Origin, nearer
+from .text import keys  # noqa: F401 - imported now rather than within some library's first build
+
+
+def start(loader: Loader) -> Callable[[], None]:
+    """Add a bundle to the providers, and give the function that takes it out."""
+    mode()  # a mistyped CLKERNELS_LOAD is an error here, not in some other library's build
+    provider = _Provider(loader)
+    providers, patches, lock = shared("providers"), shared("patches"), internals.shared_lock()
+
+    def stop() -> None:
+        with lock:
+            providers.remove(provider)
+            # If someone has since wrapped the patch, it stays, with nothing to do.
+            if not providers and patches and cl.Program.build is patches[-1]:
+                cl.Program.build = patches.pop().__wrapped__  # type: ignore[method-assign]
+
+    with lock:
+        if not patches or (not providers and cl.Program.build is not patches[-1]):
+            patches.append(_patched(cl.Program.build, providers))
+            cl.Program.build = patches[-1]  # type: ignore[method-assign]
+        providers.append(provider)
+    return stop
+
+
+def _patched(original: Callable[..., Any], providers: list[Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def build(self: cl.Program, *args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(("options", "devices", "cache_dir"), args, strict=False), **kwargs)
+        if _is_plain(self, given):
+            vars(self).pop(ORIGIN, None)
+            if any(provider(self, given.get("options")) for provider in providers.copy()):
+                return self
+        return original(self, *args, **kwargs)
+
+    return build
+
+
+def _is_plain(program: cl.Program, given: dict[str, Any]) -> bool:
+    """Whether this is a build for the whole context, with nothing made from it yet, that no loader has decided."""
+    context, devices = internals.context_of(program), given.get("devices")
+    return (
+        context is not None
+        and internals.source_of(program) is not None
+        and internals.is_untouched(program)
+        and LOADING not in vars(program)
+        and given.keys() <= {"options", "devices", "cache_dir"}
+        and isinstance(given.get("options") or (), (str, list, tuple))
+        and (devices is None or (isinstance(devices, (list, tuple)) and list(devices) == context.devices))
+    )
+
+
+class _Provider:
+    def __init__(self, loader: Loader) -> None:
+        self.loader = loader
+
+    def __call__(self, program: cl.Program, options: Options) -> bool:
+        context, source, state = internals.context_of(program), internals.source_of(program), vars(program)
+        if context is None or source is None:
+            return False
+        request = Text(source, options, is_declared=state.get(LOADING, False))
+        try:
+            load = functools.partial(internals.put_binaries_behind, program, options=options)
+            origin = self.loader.decide(request, context, load).origin
+        except Exception as error:  # whatever went wrong, pyopencl can still build it
+            origin = Origin(f"the lookup failed with {error!r}")
+        if not origin.tier:
+            state[ORIGIN] = nearer(state.get(ORIGIN), origin)
+            if shared("providers")[-1:] == [self] and LOADING not in state:  # no other bundle is left to ask
+                self.loader.announce(request, state[ORIGIN])
+            return False
+        state[ORIGIN] = origin
+        self.loader.announce(request, origin)
+        for observer in shared("observers"):
+            observer(program, source, options)
+        return True
