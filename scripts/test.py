@@ -1,4 +1,4 @@
-"""Sets up .venv and runs the tests there. Arguments go to pytest."""
+"""Sets up .venv and runs the tests there. Arguments go to pytest, and --all adds the slow tests."""
 
 import sys
 

@@ -1,4 +1,3 @@
-import fcntl
 import os
 import shutil
 import sys
@@ -6,11 +5,22 @@ from importlib.util import find_spec
 
 import drivers
 import pytest
+from filelock import FileLock
 from support import KERNEL, ROOT, Project, run
 
 from setuptools_clkernels.runtime import repair
 
 collect_ignore = ["data"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 @pytest.fixture(scope="session")
@@ -98,8 +108,7 @@ def plugin_wheel(plugin_source):
 def wheelhouse(common, plugin_wheel):
     """The variables with which an isolated build takes the plugin, and all else, from one folder."""
     folder = common / "wheelhouse"
-    with (common / "wheelhouse.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with FileLock(common / "wheelhouse.lock"):
         if not folder.exists():
             run(sys.executable, "-m", "pip", "download", "--dest", folder, f"{plugin_wheel}[pocl]")
     return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": folder, "PIP_NO_COMPILE": "0", "UV_FIND_LINKS": folder}
