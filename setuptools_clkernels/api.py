@@ -1,4 +1,4 @@
-"""All that a door needs: the command line and each backend call these, and show what they give. Nothing here prints."""
+"""The functions that the command line and the build backends call. They return results, and print nothing."""
 
 from __future__ import annotations
 
@@ -10,43 +10,46 @@ from enum import Enum, auto
 from pathlib import Path
 
 from .bundle import gaps
-from .bundle.autoload import pth_file
+from .bundle import pack as packs
+from .bundle.autoload import autoload_files, pth_file
 from .bundle.contents import contents
 from .bundle.coverage import Audience, audiences
+from .bundle.inspection import Examination, Examined, Trial, examine, load_all, open_bundles
 from .bundle.merge import Prebuilt
+from .bundle.pack import size_warnings
 from .bundle.write import check_replaceable, write
 from .compiler import pool
 from .compiler.cache import Cache
+from .compiler.devices import Survey, distinct, probe
+from .compiler.parallel import Progress
+from .compiler.process.job import worker_log
+from .compiler.process.worker import Kernel
 from .compiler.process.workspace import Workspace
-from .compiler.progress import Progress
 from .compiler.results import Result
-from .compiler.targets import Lineup, line_up
-from .errors import BuildError, Error
+from .compiler.targets import Lineup, line_up, working_devices
+from .errors import BuildError, CommandFailed, Error
+from .observe.record import Waiting, add_recording, record, record_for_targets
+from .observe.trace import Build, Trace, trace
 from .plan.bundles import is_bundle
-from .plan.inputs import inputs
 from .plan.kernel_names import check_kernel_names
 from .plan.package import Packages
-from .plan.programs import Plan, make_plan
-from .project import Project
-from .runtime.live import table_checksum
-from .runtime.manifest import MANIFEST, Manifest, Target
-from .runtime.text.tree import pyopencl_folders
+from .plan.programs import Plan, inputs, make_plan
+from .plan.recording import is_recording, list_recording
+from .project import PackRequest, Project
+from .runtime.bundle import table_checksum
+from .runtime.drivers.base import Target
+from .runtime.manifest import MANIFEST, Binary, Manifest
+from .runtime.tree import pyopencl_folders
 from .settings.config import Config
 from .settings.environment import job_count
 from .settings.pyproject import dig
 
 __all__ = [
-    "Built",
-    "Checked",
-    "Packages",
-    "Project",
-    "Purpose",
-    "SourceFiles",
-    "build",
-    "check",
-    "pth_file",
-    "source_files",
-]
+    "Audience", "Binary", "Build", "Built", "Checked", "CommandFailed", "Examination", "Examined", "Inspected",
+    "Kernel", "PackRequest", "Packages", "Progress", "Project", "Purpose", "Result", "SourceFiles", "Trace", "Trial",
+    "add_recording", "audiences", "autoload_files", "build", "check", "devices", "inspect", "is_recording",
+    "list_recording", "pack", "pth_file", "record", "size_warnings", "source_files", "trace", "worker_log",
+]  # fmt: skip
 
 _SILENT = Progress()
 
@@ -81,10 +84,28 @@ class SourceFiles:
     warnings: list[str]
 
 
+@dataclass(frozen=True)
+class Inspected:
+    examinations: list[Examination]  # one for each bundle
+    trials: list[list[tuple[Trial, str | None]]]  # for each bundle: the loads that were tried, each with its failure
+    warnings: list[str]
+
+
 def build(
     project: Project, folder: Path, purpose: Purpose, *, launcher: Sequence[str] = (), progress: Progress = _SILENT
 ) -> Built:
-    """Write the bundle as `folder`. Raises BuildError, and then leaves what was there."""
+    """Compile a project's programs, and write its bundle.
+
+    Args:
+        project: from `Project.read`.
+        folder: the bundle's folder. An earlier bundle there is replaced.
+        purpose: what the bundle is for.
+        launcher: a command through which each worker is started, such as an emulator.
+        progress: hears of each compilation.
+
+    Raises:
+        BuildError: and then `folder` is as it was.
+    """
     config = project.config
     if purpose is Purpose.EDITABLE:
         config = replace(config, devices=(), targets=(), require_binaries=False)
@@ -110,7 +131,11 @@ def build(
 
 
 def check(project: Project, *, progress: Progress = _SILENT) -> Checked:
-    """Run each compiler's front end on each program. Raises BuildError, with every program's errors."""
+    """Run each compiler's front end on each program of `project`, and tell `progress` of each.
+
+    Raises:
+        BuildError: with every program's errors.
+    """
     config = project.config
     with _collecting_warnings() as warnings:
         folders = project.prebuilt.required()
@@ -139,7 +164,12 @@ def check(project: Project, *, progress: Progress = _SILENT) -> Checked:
 
 
 def source_files(project: Project, *, for_sdist: bool) -> SourceFiles:
-    """What an sdist needs in order to give the same wheel. Kernel files that a build is yet to write may be absent."""
+    """The files that an sdist needs in order to give the same wheel.
+
+    Args:
+        project: from `Project.read`.
+        for_sdist: whether an sdist is being made. Otherwise recordings and prebuilt bundles may be absent.
+    """
     root = project.config.root
     if for_sdist:
         project.prebuilt.required()  # which refuses a pattern that matches nothing
@@ -156,13 +186,75 @@ def source_files(project: Project, *, for_sdist: bool) -> SourceFiles:
     return SourceFiles(inside, warnings)
 
 
+def devices(*, launcher: Sequence[str] = ()) -> Survey:
+    """The devices here that can compile, with their answers. Each worker is started through `launcher`."""
+    with Workspace(launcher) as workspace:
+        return working_devices(workspace)
+
+
+def inspect(place: str, *, load: bool = False, progress: Progress = _SILENT) -> Inspected:
+    """Verify bundles, and decide each of their programs for each device here.
+
+    Args:
+        place: a wheel, a folder, or the name of an installed package or pack.
+        load: also have workers load each binary that fits a device here.
+        progress: hears of each load.
+    """
+    bundles = open_bundles(place)
+    with Workspace() as workspace:
+        survey = probe(workspace)
+        here = distinct(survey.devices)
+        examinations = [examine(bundle, here) for bundle in bundles]
+        trials = [load_all(workspace, one, here, progress) if load else [] for one in examinations]
+    withdrawn = {binary.withdrawn for one in examinations for program in one.programs for binary in program.binaries}
+    warnings = [f"some binaries are not used, as {why}" for why in withdrawn if why]
+    return Inspected(examinations, trials, [*survey.warnings, *filter(None, [survey.trouble]), *warnings])
+
+
+def pack(
+    request: PackRequest, *, progress: Progress = _SILENT, waiting: Waiting = lambda summary: None
+) -> tuple[Built, Path]:
+    """Write a wheel that holds only a bundle, and give its path too.
+
+    Args:
+        request: what to pack.
+        progress: hears of each compilation.
+        waiting: called often while the request's command is recorded.
+
+    Raises:
+        BuildError: and then nothing is written. It is a CommandFailed if the command failed.
+    """
+    project, command = request.project()
+    wheel = packs.Pack.checked(request.name, request.version or project.version())
+    packs.check_name(wheel, request.root, project.config.package)
+    packs.check_replaceable(request.folder / wheel.file_name)
+    with _collecting_warnings() as warnings, Workspace() as workspace:
+        if not packs.has_alias(wheel):
+            warnings.append(f"{wheel.package} is another package, so `import {wheel.package}._clkernels` won't work")
+        if command:
+            made = workspace.scratch / "command.recording"
+            warnings += record_for_targets(command, project.config, made, waiting)
+            project = replace(
+                project, config=replace(project.config, recordings=(*project.config.recordings, str(made)))
+            )
+        built = build(project, workspace.scratch / "bundle", Purpose.WHEEL, progress=progress)
+        path = packs.write_wheel(workspace, wheel, workspace.scratch / "bundle", request.folder)
+    warnings += [*built.warnings, *size_warnings(path)]
+    if not built.audiences:
+        warnings.append("this pack has no binary, so it speeds up nothing")
+    return replace(built, warnings=warnings), path
+
+
 @contextmanager
 def _collecting_warnings() -> Iterator[list[str]]:
     """An error takes the warnings so far with it."""
     warnings: list[str] = []
     try:
         yield warnings
-    except Error as error:
+    except BuildError as error:
+        error.warnings = list(filter(None, dict.fromkeys([*warnings, *error.warnings])))
+        raise
+    except (Error, OSError) as error:  # the second, such as when the temporary folder's disk is full
         raise BuildError(str(error), list(filter(None, dict.fromkeys(warnings)))) from None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from .runtime.errors import Error
 
-__all__ = ["BuildError", "ConfigError", "Error"]
+__all__ = ["BuildError", "CommandFailed", "ConfigError", "Error"]
 
 
 class ConfigError(Error):
@@ -20,3 +20,11 @@ class BuildError(Error):
     def __init__(self, message: str, warnings: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.warnings = list(warnings)
+
+
+class CommandFailed(BuildError):
+    """A command that was being recorded failed."""
+
+    def __init__(self, message: str, warnings: Sequence[str], status: int) -> None:
+        super().__init__(message, warnings)
+        self.status = status

@@ -1,14 +1,15 @@
-"""A project, as read once for all the steps of a build."""
+"""A project, as read once for all the steps of a build, or as made up for a pack."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .errors import ConfigError
-from .plan import package
+from .errors import BuildError, ConfigError
+from .plan import package, recording
 from .plan.package import Packages
 from .plan.prebuilt import PrebuiltFolders
 from .runtime.api import FOLDER
@@ -24,7 +25,7 @@ class Project:
 
     @classmethod
     def read(cls, root: Path, document: dict[str, Any] | None = None) -> Project:
-        """`document` is its pyproject.toml, if the caller has read that already."""
+        """`root` is its folder. `document` is its pyproject.toml, if the caller has read that already."""
         document = pyproject.read(root) if document is None else document
         if (found := dig(document, "tool", "clkernels")) is None:
             raise ConfigError(TABLE, pyproject.misspelt_table(document) or f"{root}/pyproject.toml has no such table")
@@ -34,6 +35,11 @@ class Project:
     def prebuilt(self) -> PrebuiltFolders:
         return PrebuiltFolders(self.config)
 
+    def version(self) -> str:
+        if "version" in (dig(self.document, "project", "dynamic") or ()):
+            raise ConfigError("--version", "the project's version is dynamic, so give the pack's here")
+        return str(dig(self.document, "project", "version") or "1.0")
+
     def package(self, packages: Packages) -> str:
         """Which of its packages gets the bundle."""
         return package.choose(self.config, packages)
@@ -42,3 +48,44 @@ class Project:
         """The bundle's folder in the source tree. Without a backend's word, the packages are looked for on disk."""
         packages = packages or package.on_disk(self.config, self.document)
         return packages.folder_of(self.package(packages)) / FOLDER
+
+
+@dataclass(frozen=True)
+class PackRequest:
+    """With neither recordings nor a command, the table of the project at `root` is packed."""
+
+    name: str
+    version: str | None = None
+    root: Path = Path()
+    recordings: Sequence[Path] = ()
+    command: Sequence[str] = ()  # to record
+    targets: Sequence[str] | None = None  # in place of the table's
+    jit: bool = True  # false turns it off for every program
+    timeout: float | None = None
+    folder: Path = Path("dist")  # for the wheel
+
+    def project(self) -> tuple[Project, Sequence[str]]:
+        """What to build, and the command that is left to record."""
+        paths, command = list(self.recordings), self.command
+        if command and all(Path(word).is_file() and recording.is_recording(Path(word)) for word in command):
+            paths, command = [*paths, *map(Path, command)], ()  # recordings may follow the --, too
+        for path in paths:
+            if not path.is_file():
+                raise BuildError(f"there is no recording {path}. {recording.REMEDY}")
+        if paths or command:
+            recordings = tuple(str(path.absolute()) for path in paths)
+            project = Project(environment.overridden(Config(Path.cwd(), recordings=recordings)))
+        elif (self.root / "pyproject.toml").exists():
+            project = Project.read(self.root.absolute())
+        else:
+            raise BuildError(
+                "there is nothing to pack. Name a recording or a command, or run this in a project's root."
+            )
+        config = replace(project.config, timeout=self.timeout or project.config.timeout)
+        if self.targets:
+            config = replace(config, targets=table.checked_targets("--target", self.targets))
+        if not self.jit:
+            tables = config.programs.items()
+            programs = {name: replace(one, settings=replace(one.settings, jit=False)) for name, one in tables}
+            config = replace(config, defaults=replace(config.defaults, jit=False), programs=programs)
+        return replace(project, config=config), command

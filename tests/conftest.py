@@ -8,7 +8,7 @@ import pytest
 from filelock import FileLock
 from support import KERNEL, ROOT, Project, run
 
-from setuptools_clkernels.runtime import repair
+from setuptools_clkernels.runtime.drivers import prepare
 
 collect_ignore = ["data"]
 
@@ -79,7 +79,7 @@ def context():
     import pyopencl as cl
 
     context = cl.create_some_context(interactive=False)
-    repair.mend_all(context)
+    prepare(context.devices[0])
     return context
 
 

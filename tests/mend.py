@@ -7,4 +7,4 @@ from pathlib import Path
 
 package = sys.modules["runtime_for_tests"] = types.ModuleType("runtime_for_tests")
 package.__path__ = [str(Path(__file__).resolve().parent.parent / "setuptools_clkernels" / "runtime")]
-mend = importlib.import_module("runtime_for_tests.repair").mend
+mend = importlib.import_module("runtime_for_tests.drivers.pocl").mend

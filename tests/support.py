@@ -13,12 +13,15 @@ import venv
 import zipfile
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests" / "data"
 CLKERNELS = [sys.executable, "-m", "setuptools_clkernels"]
 # Without `ld`, a launch that PoCL has to compile fails. PoCL 3 aborts, and 7.1 fails the event that `answer` waits for.
 NO_LINKER = {"PATH": ""}
 NO_DEVICES = {"CLKERNELS_DEVICES": "none"}
+RELEASES = {"0.1": "a479b4a", "0.2": "cca0cc8"}
 HEAD = """\
 [build-system]
 requires = ["setuptools>=70.1"]
@@ -78,11 +81,17 @@ def sine_is_right(program, local=3):
 """
 
 
-def run(*command, cwd=None, env=(), status=0):
+def run(*command, cwd=None, env=(), status=0, input=None):
     """Run a command, and check its exit status. `status=None` means any failure. `.text` is all its output."""
     variables = {name: str(value) for name, value in {**os.environ, **dict(env)}.items() if value is not None}
     done = subprocess.run(
-        list(map(str, command)), cwd=cwd, env=variables, capture_output=True, encoding="utf-8", errors="replace"
+        list(map(str, command)),
+        cwd=cwd,
+        env=variables,
+        input=input,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
     )
     done.text = done.stdout + done.stderr
     assert done.returncode != 0 if status is None else done.returncode == status, done.text
@@ -200,15 +209,15 @@ class Project:
         (self.bundle / "manifest.json").write_text(json.dumps(manifest))
         return self
 
-    def with_released_runtime(self):
-        """As if release 0.1 had built it."""
+    def with_released_runtime(self, release="0.1"):
+        """As if that release had built it."""
         manifest = self.manifest()
-        for target in manifest["devices"].values():
+        for target in manifest["devices"].values() if release == "0.1" else ():
             target["identity"].pop("CPU put in", None)  # it knew no repair
         (self.bundle / "manifest.json").write_text(json.dumps(manifest))
         for path in list(self.bundle.rglob("*.py")):
             path.unlink()
-        shutil.copytree(DATA / "released/a479b4a", self.bundle, dirs_exist_ok=True)
+        shutil.copytree(DATA / "released" / RELEASES[release], self.bundle, dirs_exist_ok=True)
         with (self.bundle / "__init__.py").open("a") as file:
             file.write("kernels = Kernels(__path__[0], __spec__.loader)\n")
         return self
@@ -242,3 +251,10 @@ class Environment:
 
 def snapshot(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def on_a_small_disk(project, folder, size, script, **options):
+    mount = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    if subprocess.run([*mount, f"mount -t tmpfs none {folder}"], capture_output=True).returncode:
+        pytest.skip("cannot mount a small file system here")
+    return run(*mount, f"mount -t tmpfs -o size={size} none {folder} && {script}", cwd=project.root, **options)

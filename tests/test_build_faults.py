@@ -5,9 +5,13 @@ import shlex
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
-from support import CLKERNELS, NO_LINKER, eventually, is_running, kernel, run, snapshot
+from support import CLKERNELS, NO_LINKER, PRELUDE, eventually, is_running, kernel, on_a_small_disk, snapshot
+
+from setuptools_clkernels import api
+from setuptools_clkernels.compiler.process import workspace
 
 # Stands for a driver that misbehaves in the worker functions that it is told of.
 LAUNCHER = """
@@ -57,19 +61,29 @@ def assert_nothing_is_left(project, env):
     ("fault", "functions", "message"),
     [
         ("crash", "specialise", "the worker crashed (Aborted)"),
-        ("hang", "specialise", "timed out after 2 s"),
         ("mute", "specialise", "ended without an answer"),
         ("crash", "trial", "can't reload its own binary"),
     ],
 )
 def test_a_failing_worker_ships_source(project, env, fault, functions, message):
-    original = (project.root / "pyproject.toml").read_text()
-    project.write({"pyproject.toml": original + "timeout = 2" * (fault == "hang")})
     assert message in project.cli(*faulty(project, fault, functions), env=env).stderr
     assert project.outcome() == (42, "source")
     required = project.cli(*faulty(project, fault, functions), env=env | {"CLKERNELS_REQUIRE_BINARIES": "1"}, status=1)
     assert "require-binaries" in required.stderr
-    assert_nothing_is_left(project.write({"pyproject.toml": original}), env)
+    assert_nothing_is_left(project, env)
+
+
+def test_a_worker_that_hangs_is_stopped_at_the_time_limit(project, env, monkeypatch):
+    """The clock jumps once the worker hangs, so that the speed of the machine doesn't matter."""
+    for name, value in env.items():
+        monkeypatch.setenv(name, str(value))
+    clock = SimpleNamespace(monotonic=lambda: 1e6 * bool(env["PIDS"].exists() and env["PIDS"].read_text()))
+    monkeypatch.setattr(workspace, "time", clock)
+    launcher = shlex.split(faulty(project, "hang")[-1])
+    built = api.build(api.Project.read(project.root), project.bundle, api.Purpose.FOLDER, launcher=launcher)
+    assert "timed out after 600 s" in built.warnings[0]
+    assert project.outcome() == (42, "source")
+    assert_nothing_is_left(project, env)
 
 
 def test_a_worker_that_prints_rubbish_does_no_harm(project, env):
@@ -139,13 +153,6 @@ def test_an_interrupted_build(project, env, how):
     assert_nothing_is_left(project, env)
 
 
-def on_a_small_disk(project, folder, size, script, **options):
-    mount = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
-    if subprocess.run([*mount, f"mount -t tmpfs none {folder}"], capture_output=True).returncode:
-        pytest.skip("cannot mount a small file system here")
-    return run(*mount, f"mount -t tmpfs -o size={size} none {folder} && {script}", cwd=project.root, **options)
-
-
 BUILD = shlex.join([*CLKERNELS, "build"])
 
 
@@ -169,3 +176,24 @@ def test_a_full_disk_under_the_bundle(project):
     done = on_a_small_disk(project, disk, f"{6 * pages}k", script)  # room for one bundle and a half
     assert "No space left" in done.stderr
     assert done.stdout.endswith("\nb\n")
+
+
+@pytest.mark.parametrize("command", ["build", "devices", "pack --name some", "record -- true", "trace -- true"])
+def test_a_temporary_folder_with_no_room_at_all_is_no_traceback(project, env, command):
+    fill = f"{{ cat /dev/zero > {env['TMPDIR']}/full 2>&-; true; }}"
+    # Python would pass over a full TMPDIR for /tmp, which in a container is the same disk.
+    code = f"import tempfile; tempfile.tempdir = {str(env['TMPDIR'])!r}; import setuptools_clkernels.__main__"
+    script = f"{fill} && {shlex.join([sys.executable, '-c', code])} {command}"
+    message = on_a_small_disk(project, env["TMPDIR"], "64k", script, env=env, status=1).stderr
+    assert message.startswith("error: ")
+    assert "space" in message
+    assert "Traceback" not in message
+
+
+def test_a_disk_that_fills_during_a_recording_does_not_harm_the_command_or_the_file(project, env):
+    fill = f"os.system('cat /dev/zero > {env['TMPDIR']}/full 2>&-')"
+    project.write({"app.py": f"{PRELUDE}{fill}; show(cl.Program(ctx, {kernel(1)!r}).build().kernel_names)"})
+    script = shlex.join([*CLKERNELS, "record", "--", sys.executable, "app.py"])
+    done = on_a_small_disk(project, env["TMPDIR"], "16m", script, env=env, status=1)
+    assert (done.stdout, "set TMPDIR" in done.stderr) == ("'k'\n", True)
+    assert not list(project.root.glob("*.recording"))

@@ -2,6 +2,7 @@ import hashlib
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -62,7 +63,7 @@ def test_out_replaces_only_a_bundle(project):
     assert "inside another bundle" in project.cli("build", "--out", "deep/down/more", status=1).stderr
     project.write({"deep/down/mine/notes.txt": ""})
     assert "mine is no part of a bundle" in project.cli("build", "--out", "deep/down", status=1).stderr
-    for inside in ("sources", "binaries", "text"):
+    for inside in ("sources", "binaries", "drivers"):
         mine = next(project.root.rglob("mine")).rename(project.root / "deep/down" / inside / "mine")
         assert f"{inside}/mine is no part of" in project.cli("build", "--out", "deep/down", status=1).stderr
         assert (mine / "notes.txt").exists()
@@ -161,3 +162,10 @@ def test_inspect_says_why_a_program_misses(bundled, env, reason):
 @pytest.mark.parametrize("target", ["pyproject.toml", "no_such_package", "no/such/folder", "pkg"])
 def test_inspect_of_something_else_is_one_line(project, target):
     assert len(project.cli("inspect", target, status=1).stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize("arguments", [["-v", "check"], ["check", "--verbose"]])
+def test_verbose_shows_each_workers_command_time_and_output(project, arguments):
+    message = project.write({"pkg/k.cl": "#warning look\n" + kernel(1)}).cli(*arguments).stderr
+    assert message.count(f"$ {sys.executable} -c ") == 2
+    assert re.search(r"\ncheck took [\d.]+ s\n1 warning generated", message)

@@ -2,11 +2,18 @@
 
 import hashlib
 import shutil
+from collections import Counter
 
+import drivers
 import pytest
-from support import DATA, NO_LINKER, kernel
+from support import DATA, NO_DEVICES, NO_LINKER, kernel
 
+from setuptools_clkernels import api
+from setuptools_clkernels.errors import BuildError
 from setuptools_clkernels.runtime import BundleError, load
+from setuptools_clkernels.runtime.bundle import Bundle
+from setuptools_clkernels.runtime.decision import decide
+from setuptools_clkernels.runtime.drivers.base import DeviceInfo
 
 MISS = (42, "source")
 TWICE = """
@@ -89,7 +96,7 @@ def test_a_newer_format_says_to_upgrade(bundled):
 
 
 def test_a_damaged_source_is_never_built(bundled):
-    (source,) = (bundled.bundle / "sources").iterdir()
+    (source,) = (bundled.bundle / "flat").iterdir()
     source.write_text(kernel(43))
     with pytest.raises(BundleError, match=r"k.cl is missing or damaged .* Reinstall"):
         load(bundled.bundle).source("k")
@@ -106,6 +113,10 @@ def test_a_bundle_of_format_1_opens_whole(project):
         show([outcome(kernels.program("k", ctx, {{"N": n}})) for n in (1, 2)])
     """
     assert project.as_installed().python(code).value == [(41, "source"), (42, "source")]
+    assert project.as_installed().python(code, env=drivers.find("oclgrind").env).value == [
+        (41, "binary"),
+        (42, "binary"),
+    ]
     assert "Oclgrind" in project.cli("inspect", DATA / "format-1/bundle").stdout
 
     shutil.copytree(DATA / "format-1/project", project.root, dirs_exist_ok=True)
@@ -122,3 +133,53 @@ def test_a_recording_of_format_1_replays_whole(project):
         show(outcome(program, size=(8,), local=(4,), global_offset=(1,)), answer(program, size=(6, 6), local=None))
     """
     assert site.python(code, env=NO_LINKER).value == ((43, "binary"), 43)
+
+
+RELEASED = DATA / "release-0.2"
+
+
+def test_a_bundle_of_release_0_2_opens_whole_with_the_plugin_and_in_a_wheels_runtime(bundled):
+    old = shutil.copytree(RELEASED / "bundle", bundled.root / "old/_clkernels")
+    shutil.copytree(DATA / "released/cca0cc8", old, dirs_exist_ok=True)
+    code = f"""
+        import pkg._clkernels, setuptools_clkernels.runtime
+        for runtime in setuptools_clkernels.runtime, pkg._clkernels:
+            old = runtime.load("old")
+            programs = [old.program("k", ctx, {{"N": n}}) for n in (2, 3)] + [old.build(ctx, {kernel(7)!r})]
+            programs.append(old.program("chosen", ctx, {{"HEADER": '"w.h"'}}))
+            assert list(map(outcome, programs)) == [(42, "binary"), (43, "source"), (7, "binary"), (50, "binary")]
+        show(True)
+    """
+    assert bundled.python(code).value
+    assert bundled.cli("inspect", old, "--load").stdout.count(" hit ") == 6
+
+
+def test_the_cubins_of_release_0_2_are_neither_used_nor_shipped_again(project):
+    card = {"driver": "NVIDIA", "driver version": "580.1", "compute capability": "8.6", "system": "linux"}
+    bundle = Bundle.open(str(RELEASED / "bundle"))
+    assert decide(bundle, bundle.variant("k", {"N": 1}), [DeviceInfo("card", card, [])], len).origin.tier == "ptx"
+
+    shutil.copytree(RELEASED / "project", project.root, dirs_exist_ok=True)
+    shutil.copytree(RELEASED / "bundle", project.root / "prebuilt/old")
+    project.edit("pyproject.toml", "local-sizes", 'prebuilt = ["prebuilt/*"]\nrequire-binaries = true\nlocal-sizes')
+    site = project.as_installed(env=NO_DEVICES | {"CLKERNELS_NVIDIA_COMPILER": "absent"})
+    assert "cubins of releases before 0.3 can give wrong answers" in site.built.stderr
+    assert Counter(path.suffix for path in site.binaries()) == {".bin": 18, ".ptx": 6}  # so its keys are today's
+    site = project.as_installed(env=NO_DEVICES | drivers.nvidia_compiler())
+    cubins = {path.read_bytes() for path in site.bundle.glob("binaries/*.cubin")}
+    assert len(cubins) == 6
+    assert cubins.isdisjoint(path.read_bytes() for path in RELEASED.glob("bundle/binaries/*.cubin"))
+
+
+def test_a_recording_of_release_0_2_is_written_again_as_it_was(tmp_path):
+    api.add_recording(tmp_path / "again.recording", RELEASED / "project/kernels.recording")
+    assert (tmp_path / "again.recording").read_bytes() == (RELEASED / "project/kernels.recording").read_bytes()
+
+
+@pytest.mark.parametrize(("size", "message"), [(0, "nested more than"), (8 << 30, "passes the limit of 256 MiB")])
+def test_a_recording_that_is_too_deep_or_too_large_is_refused(tmp_path, size, message):
+    with (tmp_path / "kernels.recording").open("wb") as file:
+        file.write(b'{"kind": "setuptools-clkernels recording", "programs": ' + b"[" * 200_000)
+        file.truncate(size or None)
+    with pytest.raises(BuildError, match=message):
+        api.list_recording(tmp_path / "kernels.recording")

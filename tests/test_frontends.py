@@ -3,7 +3,6 @@
 import ast
 import os
 import shutil
-import subprocess
 import sys
 import tarfile
 import venv
@@ -11,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
-from support import HEAD, KERNEL, NO_DEVICES, NO_LINKER, ROOT, Project, kernel, run, snapshot
+from support import HEAD, KERNEL, NO_DEVICES, NO_LINKER, Project, kernel, run, snapshot
 
 from setuptools_clkernels.backends import setuptools as plugin
 
@@ -225,16 +224,28 @@ def test_an_sdist_has_the_headers_that_macros_name(project):
         assert {"pkg-1/inc/a.h", "pkg-1/inc/b.h"} <= set(sdist.getnames())
 
 
-def test_wheel_builds_at_once_each_succeed_whole_or_fail(project):
-    def build(number):
-        code = f"from setuptools import build_meta; build_meta.build_wheel('dist/{number}')"
-        return subprocess.run([PYTHON, "-c", code], cwd=project.root, capture_output=True).returncode
+TAKES_A_TURN = """
+import fcntl, os
+from setuptools import setup
+from setuptools.command.build_py import build_py
 
+class Checks(build_py):
+    def run(self):
+        try:
+            fcntl.flock(os.open(".", os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return super().run()
+        raise SystemExit("another build could have started now")
+
+setup(cmdclass={"build_py": Checks})
+"""
+
+
+def test_wheel_builds_at_once_take_turns_and_each_is_whole(project):
+    project.write({"setup.py": TAKES_A_TURN})
     with ThreadPoolExecutor(2) as threads:
-        statuses = list(threads.map(build, range(4)))
-    assert 0 in statuses
-    for number in (number for number, status in enumerate(statuses) if status == 0):
-        assert len(project.unpack(*project.root.glob(f"dist/{number}/*.whl")).binaries()) == 1
+        list(threads.map(lambda number: project.backend(folder=f"dist/{number}"), range(2)))
+    assert [len(project.unpack(wheel).binaries()) for wheel in project.root.glob("dist/*/*.whl")] == [1, 1]
 
 
 def test_a_wheel_that_lost_its_bundle_on_the_way_fails(project):
@@ -323,8 +334,8 @@ def test_other_projects_build_as_without_the_plugin(tmp_path, kind):
     modules = ast.literal_eval(imported["with"])
     assert plugin.__name__ in modules
     assert all(name.startswith("setuptools_clkernels") for name in modules)
-    every_module = len(list((ROOT / "setuptools_clkernels").rglob("*.py")))
-    assert len(modules) <= 12 < every_module / 4
+    heavy = (".plan", ".compiler", ".bundle", ".observe", ".console", "clkernels.api")
+    assert [name for name in modules if any(part in name for part in heavy)] == []
 
 
 @pytest.mark.parametrize("content", [b"kernel = [", b"# kernel \xff", b"tool = 'kernels'", b"[[tool]]\nkernel = 1"])

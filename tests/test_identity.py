@@ -5,9 +5,8 @@ from types import SimpleNamespace
 import numpy  # noqa: F401 - pyopencl would have imported it
 import pytest
 
-from setuptools_clkernels.runtime import icd
-from setuptools_clkernels.runtime.identity import identify
-from setuptools_clkernels.runtime.matching import differences, preference
+from setuptools_clkernels.runtime.drivers import differences, driver_of, identify
+from setuptools_clkernels.runtime.drivers.intel import device_number
 
 
 def device(platform, platform_version="OpenCL 3.0", **facts):
@@ -56,7 +55,9 @@ def test_what_a_binary_from_an_h100_fits(here, cubin, ptx):
 
 def test_machine_code_is_preferred_and_then_the_newest_ptx():
     choices = [(nvidia((7, 5)), "ptx"), (nvidia(), "cubin"), (nvidia(), "ptx"), (nvidia((8, 0)), "ptx")]
-    assert sorted(choices, key=lambda choice: preference(*choice), reverse=True) == [choices[n] for n in (1, 2, 3, 0)]
+    assert sorted(choices, key=lambda choice: driver_of(nvidia()).preference(*choice), reverse=True) == [
+        choices[n] for n in (1, 2, 3, 0)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +91,7 @@ def test_any_other_device_must_agree_exactly(platform, change):
 def test_intel_gpus_of_one_name_differ_by_their_id_and_released_bundles_still_match(context):
     """The query goes to a real driver, which has only the vendor's id to give."""
     real = context.devices[0]
-    assert icd.device_number(real, 0x1001) == real.vendor_id != 0
+    assert device_number(real, 0x1001) == real.vendor_id != 0
     here = device("Intel(R) OpenCL Graphics", extensions="cl_intel_device_attribute_query", int_ptr=real.int_ptr)
     assert differences({**here, "device id": "0x9a49"}, here, "native") == [
         'device id is "0x0" here and "0x9a49" in the binary'

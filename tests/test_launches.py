@@ -1,14 +1,16 @@
 """What PoCL has machine code for."""
 
+import os
 import shlex
 import sys
+from shutil import which
 
 import pytest
 from support import KERNEL, NO_LINKER, kernel, run
 
 from setuptools_clkernels import api
-from setuptools_clkernels.compiler.drivers import pocl_archive, pocl_shapes
-from setuptools_clkernels.runtime.pocl_header import UnknownFormat
+from setuptools_clkernels.compiler.drivers import pocl, pocl_archive, pocl_shapes
+from setuptools_clkernels.runtime.drivers.pocl import UnknownFormat
 
 TWO = kernel(1, "a") + kernel(2, "b") + "__attribute__((reqd_work_group_size(2, 2, 1))) " + kernel(3, "fixed")
 
@@ -63,8 +65,8 @@ def test_an_archive_of_an_unknown_format_ships_unchanged_with_a_warning(project)
     code = f"""
         import os
         from setuptools_clkernels import cli
-        from setuptools_clkernels.runtime import pocl_header
-        pocl_header.FOLDER_NAME_AT.clear()
+        from setuptools_clkernels.runtime.drivers import pocl
+        pocl.FOLDER_NAME_AT.clear()
         os.chdir({str(project.root)!r})
         assert cli.main(["build"]) == 0
         print(None)
@@ -86,8 +88,8 @@ def test_a_cut_archive_is_not_edited(bundled):
 
 # Gives PoCL a CPU that doesn't go with its built-in functions, as happens by itself on a Zen 4.
 MISMATCHED_CPU = """
-from setuptools_clkernels.runtime import repair
-repair.mend = lambda device: repair.set_cpu(device, "core2")
+from setuptools_clkernels.runtime.drivers import pocl
+pocl.mend = lambda device: pocl.set_cpu(device, "core2")
 """
 
 
@@ -95,7 +97,8 @@ repair.mend = lambda device: repair.set_cpu(device, "core2")
 def test_a_program_whose_ir_pocl_cannot_read_back_does_not_crash_its_user(project, launches):
     """PoCL 3.0 then writes such IR for this kernel, and would crash at any unlisted launch from it."""
     pytest.importorskip("pocl_binary_distribution")
-    wide = "__kernel void wide(__global float16 *x) { x[0] = fmax(x[1], x[2]); }\n"
+    # The fault needs a vector that the built-ins pass in one register: 8 floats with AVX2, or 16 with AVX-512.
+    wide = "".join(f"__kernel void w{n}(__global float{n} *x) {{ x[0] = fmax(x[1], x[2]); }}\n" for n in (8, 16))
     project.write({"pkg/k.cl": wide + kernel(42), "site/sitecustomize.py": MISMATCHED_CPU})
     project.table(f'files = ["pkg/k.cl"]\nlocal-sizes = {launches}')
     site = project.as_installed(env={"PYTHONPATH": project.root / "site", "CLKERNELS_CACHE_DIR": project.scratch()})
@@ -184,3 +187,30 @@ def test_a_path_in_the_archive_may_have_backslashes(bundled):
     archive.kernels["k"] = description, {path.replace(b"/", b"\\"): code for path, code in files.items()}
     assert archive.shapes("k") == both_grids("1-1-1")
     assert archive.with_shapes({"k": {"1-1-1": "1-1-1-goffs0"}}).shapes("k") == {"1-1-1"}
+
+
+def test_a_slow_kernel_that_was_never_launched_costs_only_the_generic_code(project, monkeypatch):
+    """The driver's linker stalls on the kernel `idle`."""
+    project.record(f"answer(cl.Program(ctx, {kernel(1, 'idle') + KERNEL!r}).build())")
+    stalls = (
+        f'#!/bin/sh\nif cat "$@" 2>&- | grep -q idle && [ -e plan.json ]; then sleep 600; fi\nexec {which("ld")} "$@"'
+    )
+    (project.write({"bin/ld": stalls}).root / "bin/ld").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{project.root / 'bin'}:{os.environ['PATH']}")
+    monkeypatch.setenv("CLKERNELS_CACHE_DIR", str(project.scratch()))
+    monkeypatch.setattr(pocl.PoCL, "_kernel_seconds", lambda self, program: None if self.keeps_ir(program) else 2)
+    shown, progress = set(), api.Progress()
+    progress.started = lambda step: setattr(progress, "waiting", lambda: shown.add(str(step)))
+    project.table('recordings = ["kernels.recording"]\njit = false\ntargets = ["x86-64-v3"]')
+    built = api.build(api.Project.read(project.root), project.bundle, api.Purpose.FOLDER, progress=progress)
+    assert [("idle, which was never launched" in one, "keeps its IR" in one) for one in built.warnings] == [
+        (True, True),
+        (True, False),
+    ]
+    assert any(step.endswith("(kernel idle)") for step in shown)
+    assert len(project.binaries()) == 1  # none for the target, where `idle` would have no code
+    monkeypatch.undo()
+    code = (
+        f"program = kernels.build(ctx, {kernel(1, 'idle') + KERNEL!r}); show(outcome(program), answer(program, 'idle'))"
+    )
+    assert project.python(code).value == ((42, "binary"), 1)

@@ -13,6 +13,7 @@ from validate_pyproject import api, errors
 
 from setuptools_clkernels import runtime
 from setuptools_clkernels.errors import ConfigError
+from setuptools_clkernels.runtime.origin import Code
 from setuptools_clkernels.settings import table as config
 from setuptools_clkernels.settings.pyproject import tomllib
 from setuptools_clkernels.settings.schema import load_schema
@@ -52,9 +53,9 @@ def test_the_page_for_applications_leads_to_hits(tmp_path):
 
 
 def test_every_variable_is_in_the_one_table():
-    paths = (ROOT / "setuptools_clkernels").rglob("*.py")  # the names in text/ are macros
-    sources = "".join(path.read_text(encoding="utf-8") for path in paths if path.parent.name != "text")
-    internal = {"CLKERNELS_NOTES", "CLKERNELS_OBSERVER"}
+    paths = (ROOT / "setuptools_clkernels").rglob("*.py")  # the names in flatten/ are macros
+    sources = "".join(path.read_text(encoding="utf-8") for path in paths if path.parent.name != "flatten")
+    internal = {"CLKERNELS_NOTES", "CLKERNELS_OBSERVER", "CLKERNELS_CARD"}
     listed = {name for name in documented("command-line.md", "Variables") if name.startswith("CLKERNELS_")}
     assert set(re.findall(r'"(CLKERNELS_[A-Z_]*[A-Z])"', sources)) - internal == listed
 
@@ -88,6 +89,7 @@ def test_schema_parser_and_reference_have_the_same_keys():
 
 
 def test_the_runtimes_reference_is_whole():
+    assert documented("runtime.md", "Codes") == {code for name, code in vars(Code).items() if name.isupper()}
     assert documented("runtime.md", "`kernels`") == {name for name in vars(runtime.Kernels) if name[0] != "_"}
     assert documented("runtime.md", "Errors") == {
         name for name in runtime.__all__ if name.endswith(("Error", "Warning"))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import drivers
 import pytest
-from support import DATA, kernel
+from support import DATA, ROOT, kernel
 
 from setuptools_clkernels.compiler.devices import Device
 from setuptools_clkernels.compiler.drivers import nvidia
@@ -76,10 +76,11 @@ def test_where_there_is_doubt_only_ptx_ships(ptxas, case, reason):
     assert reason in result.warnings[0]
 
 
-def test_a_v100_gets_a_cubin_from_the_ptx_of_driver_580():
+@pytest.mark.parametrize("stated", [b"9.0", b"9.1", b"9.9"])
+def test_a_v100_gets_a_cubin_from_the_ptx_of_driver_580_and_later(stated):
     if not any("cuda_nvcc" in path for path in assembler.find()):
         drivers.missing("the nvidia extra, with CUDA 12's ptxas,")
-    ptx = b"// as the driver writes it\n" + PTX.replace(b"7.8", b"9.0").replace(b"sm_90", b"sm_70")
+    ptx = b"// as the driver writes it\n" + PTX.replace(b"7.8", stated).replace(b"sm_90", b"sm_70")
     assert list(compiled(capability="7.0", ptx=ptx).binaries) == ["cubin", "ptx"]
 
 
@@ -149,3 +150,17 @@ def test_printf_runs_from_ptx(project, gpu):
     assert (ours.value, source.value) == ((42, "ptx"), (42, None))
     assert "7 0.500000 said" in ours.stdout
     assert ours.stdout.splitlines()[0] == source.stdout.splitlines()[0]
+
+
+@pytest.mark.parametrize("options", ["", "-cl-fast-relaxed-math", "-cl-nv-maxrregcount=32", "-cl-nv-opt-level=1"])
+def test_our_cubins_are_the_drivers_own(project, gpu, options):
+    project.write({"pkg/k.cl": (DATA / "features.cl").read_text(), "pkg/edges.cl": (DATA / "edges.cl").read_text()})
+    site = project.table(f'files = ["pkg/*.cl"]\noptions = {options.split()}').as_installed(env=gpu.env)
+    probes = ROOT / "benchmarks/probes"
+    found = site.python(
+        f"import sys; sys.path.append({str(probes)!r}); import driver_cubins", prelude=False, env=gpu.env
+    )
+    assert {name: one["differing"] for name, one in found.value.items()} == {"k": [], "edges": []}
+    assert all(
+        set(assembler.DRIVERS_ARGUMENTS) <= set(" ".join(one["options"]).split()) for one in found.value.values()
+    )

@@ -5,13 +5,14 @@ import re
 
 import drivers
 import pytest
-from support import DATA, NO_DEVICES, Project, kernel
+from support import DATA, NO_DEVICES, Project, kernel, run
 
 from setuptools_clkernels.runtime.bundle import Bundle
 from setuptools_clkernels.runtime.decision import decide
-from setuptools_clkernels.runtime.identity import Device
+from setuptools_clkernels.runtime.drivers.base import DeviceInfo
 
 IMAGE = "__kernel void k(__write_only image2d_t out) { write_imagef(out, (int2)(0), (float4)(0.5f)); }"
+BOTH = "__kernel void k(__read_write image2d_t x) { write_imagef(x, (int2)(0), read_imagef(x, (int2)(1))); }"
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +30,7 @@ def site(tmp_path_factory, env):
 def chosen(site, capability, driver, system="linux"):
     identity = {"driver": "NVIDIA", "driver version": driver, "compute capability": capability, "system": system}
     bundle = Bundle.open(str(site.bundle))
-    origin = decide(bundle, bundle.variant("k", {}), [Device("card", identity, [])], lambda binaries: None).origin
+    origin = decide(bundle, bundle.variant("k", {}), [DeviceInfo("card", identity, [])], lambda binaries: None).origin
     return f"{origin.tier} {origin.reason.split()[-1]}" if origin.tier else None
 
 
@@ -39,15 +40,17 @@ def chosen(site, capability, driver, system="linux"):
         ("9.0", "580.65.06", "cubin sm_90"),
         ("6.1", "580.1", "cubin sm_61"),
         ("7.0", "580.1", "cubin sm_70"),
-        ("8.7", "590.1", "cubin sm_86"),
+        ("8.7", "590.1", "ptx sm_60"),
+        ("8.8", "590.1", "cubin sm_86"),
         ("10.3", "610.1", "cubin sm_100"),
         ("12.1", "580.1", "cubin sm_120"),
-        ("11.0", "580.1", "ptx sm_61"),
-        ("9.0", "575.57", "ptx sm_61"),
-        ("8.6", "535.54", "ptx sm_61"),
+        ("11.0", "580.1", "ptx sm_60"),
+        ("9.0", "575.57", "ptx sm_60"),
+        ("8.6", "535.54", "ptx sm_60"),
         ("8.6", "530.30", None),
         ("8.6", "unknown", None),
-        ("6.0", "580.1", None),
+        ("6.0", "580.1", "cubin sm_60"),
+        ("5.2", "580.1", None),
     ],
 )
 def test_which_card_gets_what(site, capability, driver, expected):
@@ -55,20 +58,20 @@ def test_which_card_gets_what(site, capability, driver, expected):
     assert chosen(site, capability, driver, "win32") is None
 
 
-def test_nine_cubins_and_one_ptx_with_real_doubles(site):
+def test_ten_cubins_and_one_ptx_with_real_doubles(site):
     cubins, (ptx,) = (list(site.bundle.glob(f"binaries/*.{suffix}")) for suffix in ("cubin", "ptx"))
-    assert len({cubin.read_bytes() for cubin in cubins}) == 9
+    assert len({cubin.read_bytes() for cubin in cubins}) == 10
     assert all(cubin.read_bytes().startswith(b"\x7fELF") for cubin in cubins)
-    assert all(part in ptx.read_text() for part in (".target sm_61", ".address_size 64", "div.rn.f64"))
+    assert all(part in ptx.read_text() for part in (".target sm_60", ".address_size 64", "div.rn.f64"))
 
 
 def test_the_build_and_inspect_end_by_saying_whom_it_serves(site):
     for output in (site.built.stdout, site.cli("inspect", "pkg").stdout):
         cubins, ptx, rest = output.splitlines()[-3:]
         assert re.fullmatch(
-            r"  NVIDIA sm_61 to sm_120, Linux, driver 580 or later: machine code \(untried\), .* kB", cubins
+            r"  NVIDIA sm_60 to sm_120, Linux, driver 580 or later: machine code \(untried\), .* kB", cubins
         )
-        assert "sm_61 and later, Linux, driver 535 or later: PTX (untried)" in ptx
+        assert "sm_60 and later, Linux, driver 535 or later: PTX (untried)" in ptx
         assert rest == "  all other machines: source"
     assert "no binary fits a device here" in site.cli("inspect", "pkg", "--load").stderr
     assert site.python("show(kernels.origin(kernels.program('k', ctx)).kind)").value == "source"
@@ -82,18 +85,21 @@ def test_an_architecture_gets_its_own_ptx_or_the_newest_that_the_library_knows(p
 
 
 def test_what_is_known_to_differ_does_not_ship(project, env):
-    project.write({"pkg/prints.cl": kernel('1; printf("%d", 1)'), "pkg/image.cl": IMAGE})
+    project.write({"pkg/prints.cl": kernel('1; printf("%d", 1)'), "pkg/image.cl": IMAGE, "pkg/both.cl": BOTH})
     project.record(f"cl.Program(ctx, {kernel('sizeof(S)', 'quoted')!r}).build(['-DS=\"1\"'])")
     project.table('files = ["pkg/*.cl"]\ntargets = ["sm_86"]\nrecordings = ["*.recording"]')
     site = project.as_installed(env=env)
+    assert "sust.p" in site.binaries()[1].read_text()
     assert [(path.name.split("-")[0], path.suffix) for path in site.binaries()] == [
+        ("image", ".cubin"),
+        ("image", ".ptx"),
         ("k", ".cubin"),
         ("k", ".ptx"),
         ("prints", ".ptx"),
     ]
-    assert all(cause in site.built.stderr for cause in ("printf", "writing images", '-DS="1"'))
-    assert "writing images" in project.cli("check", env=env).stderr
-    assert "for 1 of 4 programs" in site.built.stdout
+    assert all(cause in site.built.stderr for cause in ("printf", "__read_write images", '-DS="1"'))
+    assert "__read_write images" in project.cli("check", env=env).stderr
+    assert "for 2 of 5 programs" in site.built.stdout
 
 
 def test_recorded_programs_the_cache_and_cubin_false(project, env):
@@ -145,3 +151,44 @@ def test_on_a_card_its_own_drivers_binary_wins(project, env):
     gpu = drivers.find("nvidia").env
     site = project.as_installed(env=env | gpu | {"CLKERNELS_TARGETS": "nvidia"})
     assert re.fullmatch("loaded the cubin built for NVIDIA.*", site.reason(env=gpu))
+
+
+def test_no_array_lies_at_address_0(project, env):
+    project.write({"pkg/k.cl": (DATA / "edges.cl").read_text()})
+    for cubin in project.as_installed(env=env | {"CLKERNELS_TARGETS": "sm_61,sm_90"}).bundle.glob("binaries/*.cubin"):
+        (line,) = [line for line in run("readelf", "-sW", cubin).stdout.splitlines() if line.endswith(" TABLE")]
+        assert int(line.split()[1], 16) > 0
+
+
+@pytest.mark.parametrize("command", ["build", "check"])
+def test_a_function_that_is_never_defined_is_an_error(project, env, command):
+    project.write({"pkg/k.cl": "int helper(int);\n" + kernel("helper(out[1])")})
+    message = project.cli(command, env=env | {"CLKERNELS_TARGETS": "sm_80"}, status=1).stderr
+    assert "the function helper is called but never defined" in message
+
+
+EDGES = """
+queue, program, found = cl.CommandQueue(ctx), kernels.program("k", ctx), {}
+for name in "null_constant", "null_local":
+    buffer = cl.Buffer(ctx, cl.mem_flags.COPY_HOST_PTR, hostbuf=(out := np.array([0, 1, 0], np.int32)))
+    cl.Kernel(program, name)(queue, (1,), (1,), buffer)
+    cl.enqueue_copy(queue, out, buffer)
+    assert out[0] == 1
+given = cl.Buffer(ctx, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.random.default_rng(0).random(1024, np.float32))
+for kind in "FLOAT", "HALF_FLOAT", "UNORM_INT8", "UNORM_INT16", "SNORM_INT8":
+    pixels = cl.ImageFormat(cl.channel_order.RGBA, getattr(cl.channel_type, kind))
+    image, out = cl.create_image(ctx, cl.mem_flags.WRITE_ONLY, pixels, (16, 16)), np.zeros(4096, np.uint8)
+    cl.Kernel(program, "paint")(queue, (16, 16), None, given, image)
+    cl.enqueue_copy(queue, out, image, origin=(0, 0), region=(16, 16))
+    assert out.any()
+    found[kind] = out.tobytes()
+show(kernels.origin(program).tier, found)
+"""
+
+
+def test_on_a_card_null_pointers_and_image_writes_are_as_from_source(project, env):
+    gpu = drivers.find("nvidia").env
+    project.write({"pkg/k.cl": (DATA / "edges.cl").read_text()})
+    site = project.as_installed(env=env | {"CLKERNELS_TARGETS": "nvidia"})
+    _, expected = site.python(EDGES, env=gpu | {"CLKERNELS_LOAD": "source"}).value
+    assert site.python(EDGES, env=gpu).value == ("cubin", expected)

@@ -43,10 +43,10 @@ show([(answer(one, size=(6,), local=(3,)), kind(one)) for one in programs], len(
     assert snapshot(environment.packages) == before
 
 
-@pytest.mark.parametrize("harm", ["manifest.json", "text/keys.py", "__init__.py"])
+@pytest.mark.parametrize("harm", ["manifest.json", "keys.py", "__init__.py"])
 def test_a_damaged_pack_warns_once_and_stops_nothing(packs, environment, harm):
     environment.uv("install", *packs)
-    (environment.packages / "app_kernels_1/_clkernels" / harm).write_text("{ not what it was")
+    (environment.packages / "_clkernels_pack_app_kernels_1/_clkernels" / harm).write_text("{ not what it was")
     assert environment.run("pass").stderr == ""
     code = f"{USE}show([kind(cl.Program(ctx, {kernel(2)!r}).build()) for _ in 'ab'])"
     done = environment.run(code, *(["-Werror::UserWarning"] if harm == "manifest.json" else []))
@@ -111,7 +111,7 @@ def test_it_replaces_no_other_wheel_and_guesses_no_version(project):
         (["--name", "json"], "would hide another"),
         (["--name", "PKG"], "would overwrite the project itself"),
         (["--name", "PKG", "pkg/k.cl"], "would overwrite the project itself"),
-        (["--name", "rich"], "would overwrite the installed package"),
+        (["--name", "pytest"], "would overwrite the installed package"),
         (["--name", "fine", "--version", "1\nRequires-Dist: x"], "--version: expected a version"),
         (["--name", "fine", "--target", "nvidea"], 'did you mean "nvidia"'),
         (["--name", "fine", "absent.recording"], "there is no recording absent.recording"),

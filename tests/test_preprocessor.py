@@ -2,18 +2,18 @@
 
 import os
 import re
-import time
+import tracemalloc
 
 import pyopencl as cl
 import pytest
 from support import Project, kernel
 from test_sources import by_the_driver, flat, results
 
+from setuptools_clkernels.plan.flatten import checked_key, flatten
 from setuptools_clkernels.runtime import SourceError
-from setuptools_clkernels.runtime.text.directives import MAX_SIZE
-from setuptools_clkernels.runtime.text.flatten import flatten
-from setuptools_clkernels.runtime.text.keys import text_key, tree_key
-from setuptools_clkernels.runtime.text.tree import DiskTree
+from setuptools_clkernels.runtime.directives import MAX_SIZE
+from setuptools_clkernels.runtime.keys import text_key
+from setuptools_clkernels.runtime.tree import DiskTree
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")
 
@@ -35,7 +35,7 @@ def program(body, headers):
 
 def key(folder, flags=()):
     """The key of a.cl, as text that is built at run time."""
-    return tree_key(DiskTree.of_text((folder / "a.cl").read_text(), [str(folder)]), flags)
+    return checked_key(DiskTree.of_text((folder / "a.cl").read_text(), [str(folder)]), flags)
 
 
 # For each: a body, its headers, and the value of `n`.
@@ -249,13 +249,15 @@ def test_headers_that_have_guards_get_no_advice_to_add_them(tmp_path):
     assert "guard" not in str(refusal.value)
 
 
-def test_a_huge_file_is_refused_at_once(tmp_path):
+def test_a_huge_file_is_refused_unread(tmp_path):
     with open(tmp_path / "a.cl", "wb") as file:
         file.truncate(70_000_000)
-    started = time.monotonic()
+    tracemalloc.start()
     with pytest.raises(SourceError, match=r"a\.cl has 70,000,000 bytes, which passes the limit of 64 MiB"):
         flat(tmp_path, {})
-    assert time.monotonic() - started < 5
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 20
 
 
 def test_files_that_are_too_large_together_are_refused():

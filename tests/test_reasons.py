@@ -7,8 +7,8 @@ import pyopencl as cl
 import pytest
 from support import Project, kernel
 
-from setuptools_clkernels.runtime import load
-from setuptools_clkernels.runtime.text.options import sort_defines
+from setuptools_clkernels.runtime import load, loader
+from setuptools_clkernels.runtime.keys import sort_defines
 
 TEXT = '#include "v.h"\nint one(void) { return 1; }\nint two(void) { return 2; }\n' + kernel("V + A + B", "scale")
 
@@ -89,3 +89,23 @@ def test_each_hit_and_each_miss_is_one_event_however_many_bundles_are_asked(proj
     assert [event.kind for event in events] == ["binary", "source", "binary", "source"]
     assert events == [kernels.origin(program) for program in programs]
     assert pickle.loads(pickle.dumps(events[3])).reason == events[3].reason
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "code"),
+    [
+        (TEXT, "-DA=1 -DB=3 -Iinc", "other-number"),
+        (TEXT, "-DA=1 -DB=x -Iinc", "other-options"),
+        (TEXT, "-DA=1 -DB=2 -Iother", "other-header"),
+        (TEXT.replace("return 2", "return -2.5e+3f"), "-DA=1 -DB=2 -Iinc", "other-number"),
+        (TEXT.replace("two", "three"), "-DA=1 -DB=2 -Iinc", "no-program"),
+        (kernel("sizeof(__FILE__)"), "", "no-key"),
+    ],
+)
+def test_a_miss_has_a_code_and_is_decided_once(project, kernels, context, monkeypatch, text, options, code):
+    decisions, decide = [], loader.decide
+    monkeypatch.setattr(cl.Program, "build", lambda self, options: self)
+    monkeypatch.setattr(loader, "decide", lambda *arguments: decisions.append(1) or decide(*arguments))
+    with kernels.intercept():
+        program = kernels.build(context, text, options.replace("-I", f"-I{project.root}/"))
+    assert (kernels.origin(program).code, len(decisions)) == (code, 1)

@@ -237,8 +237,10 @@ def test_what_no_key_can_be_sure_of_is_not_recorded(project):
 
 
 def test_the_environments_own_sitecustomize_still_runs(project):
-    project.write({"site/sitecustomize.py": "import os; os.environ['MARK'] = '1'"})
-    project.record(f"assert os.environ['MARK']; {ONE}", env={"PYTHONPATH": project.root / "site"})
+    project.write({"site/sitecustomize.py": "import os; os.environ['MARK'] = NAME = '1'"})
+    project.record(
+        f"from sitecustomize import NAME; assert os.environ['MARK']; {ONE}", env={"PYTHONPATH": project.root / "site"}
+    )
     assert len(recorded(project)) == 1
 
 
@@ -295,3 +297,14 @@ def test_an_editable_install_needs_no_recording(project):
     run(sys.executable, "-c", "from setuptools import build_meta as b; b.build_editable('dist')", cwd=project.root)
     project.record(f"from pkg._clkernels import kernels; kernels.intercept(); {ONE}")
     assert len(recorded(project)) == 1
+
+
+@pytest.mark.slow
+def test_a_warm_cache_of_pyopencls_hides_no_build(project):
+    code = "import pyopencl.scan; pyopencl.scan.InclusiveScanKernel(ctx, np.int32, 'a + b', '0')"
+    env = {"XDG_CACHE_HOME": project.scratch()}
+    project.record(code, "-o", "cold.recording", env=env)
+    project.python(code, env=env)
+    project.record(code, env=env)
+    assert recorded(project) == recorded(project, "cold.recording")
+    assert len(recorded(project)) > 3

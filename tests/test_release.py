@@ -14,11 +14,10 @@ from test_frontends import OWN_COMMANDS
 def test_its_wheel_is_typed_and_has_its_schema(plugin_wheel):
     with zipfile.ZipFile(plugin_wheel) as wheel:
         names = {name.removeprefix("setuptools_clkernels/") for name in wheel.namelist()}
-    assert {"py.typed", "runtime/py.typed", "schema.json", "runtime/LICENSE", "observe/sitecustomize.py"} <= names
+    assert {"py.typed", "runtime/py.typed", "schema.json", "runtime/LICENSE", "observe/cards/nvidia.json"} <= names
 
 
 def test_the_copied_runtime_is_typed(bundled):
-    pytest.importorskip("mypy")
     use = "from pkg._clkernels import kernels\nreveal_type(kernels.origin(kernels.program('k')).kind)\n"
     bundled.write({"use.py": use})
     assert "Literal['binary']" in run(sys.executable, "-m", "mypy", "--strict", "use.py", cwd=bundled.root).stdout

@@ -1,17 +1,17 @@
-"""The runtime of release 0.1 beside today's, in one process."""
+"""The runtime of each earlier release beside today's, in one process."""
 
 import shutil
 
 import pytest
-from support import NO_LINKER, Project, kernel
+from support import NO_LINKER, RELEASES, Project, kernel
 
 
-@pytest.fixture
-def site(project, tmp_path):
+@pytest.fixture(params=RELEASES)
+def site(project, tmp_path, request):
     """`pkg` has today's runtime and a kernel that writes 42. `old` has the released one, and writes 7."""
     old = Project(tmp_path / "old").write({"k.cl": kernel(7)}).table('files = ["k.cl"]\nlocal-sizes = [1]')
     site = project.as_installed()
-    shutil.move(old.as_installed().with_released_runtime().root / "pkg", site.root / "old")
+    shutil.move(old.as_installed().with_released_runtime(request.param).root / "pkg", site.root / "old")
     return site
 
 

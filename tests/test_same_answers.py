@@ -1,14 +1,23 @@
 """Ways in which a hit could differ from a build from source."""
 
 import json
+import shlex
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import drivers
 import pytest
-from support import NO_DEVICES, Project, kernel
+from support import NO_DEVICES, Project, kernel, on_a_small_disk
 
 from setuptools_clkernels.compiler.process.job import clean_environment
-from setuptools_clkernels.runtime.environment import CODE_VARIABLES
+
+CODE_VARIABLES = (
+    *("POCL_BITCODE_FINALIZER", "POCL_EXTRA_BUILD_FLAGS", "POCL_FORCE_PARALLEL_OUTER_LOOP", "POCL_IGNORE_CL_STD"),
+    *("POCL_FULL_REPLICATION_THRESHOLD", "POCL_LLVM_ALWAYS_INLINE", "POCL_PREGION_VALUE_REMAT"),
+    *("POCL_VECTORIZER_FORCE_VECTOR_WIDTH", "POCL_VECTORIZER_PREFER_VECTOR_WIDTH", "POCL_WILOOPS_MAX_UNROLL_COUNT"),
+    *("POCL_WORK_GROUP_METHOD", "OCLGRIND_BUILD_OPTIONS", "GPU_ENABLE_WAVE32_MODE", "GPU_ENABLE_WGP_MODE"),
+    *("AMD_OCL_BUILD_OPTIONS", "AMD_OCL_BUILD_OPTIONS_APPEND", "AMD_OCL_LINK_OPTIONS", "AMD_OCL_LINK_OPTIONS_APPEND"),
+)
 
 
 @pytest.mark.parametrize("name", ["embedded", "pocl-7.1"])
@@ -100,7 +109,6 @@ def test_a_hit_answers_every_query_as_source_does(project, name):
 
 
 def test_a_variable_that_changes_the_drivers_code_is_a_miss(bundled):
-    assert {"POCL_WORK_GROUP_METHOD", "GPU_ENABLE_WAVE32_MODE", "GPU_ENABLE_WGP_MODE"} <= set(CODE_VARIABLES)
     code = f"""
         from pkg._clkernels import MissError
         os.environ["CLKERNELS_LOAD"], missed = "binary", []
@@ -141,3 +149,112 @@ def test_inspect_and_the_loader_agree_on_a_recorded_program(project):
             ((here,),) = (program["here"] for program in bundle["programs"])
             assert here["hit"] == (env == recorded_with)
             assert here["reason"] == site.python(ask, env=env | {"CLKERNELS_LOAD": "binary"}).value
+
+
+OPTIONAL = "#ifndef V\n#define V 42\n#endif\n" + kernel("V")
+
+
+def test_a_change_to_pyopencls_own_lists_of_options_is_a_miss(project):
+    code = f"""
+        def both():
+            programs = kernels.program("k", ctx), kernels.build(ctx, {OPTIONAL!r})
+            return {{(answer(one), kernels.origin(one).code) for one in programs}}
+        cl._PLAT_BUILD_OPTIONS["Another platform"] = ["-DV=1"]
+        found = [both()]
+        cl._PLAT_BUILD_OPTIONS[ctx.devices[0].platform.name] = ["-DV=2"]
+        found.append(both())
+        cl._PLAT_BUILD_OPTIONS.clear()
+        cl._DEFAULT_INCLUDE_OPTIONS.append("-DV=3")
+        show(found + [both()])
+    """
+    found = project.write({"pkg/k.cl": OPTIONAL}).as_installed().python(code).value
+    assert found == [{(42, "hit")}, {(2, "added-options")}, {(3, "added-options")}]
+
+
+def test_a_kernels_program_cannot_be_built_again_and_a_hit_gives_its_bytes(project, driver):
+    site = project.write({"pkg/k.cl": OPTIONAL}).table('files = ["pkg/k.cl"]\njit = false').as_installed(env=driver.env)
+    code = f"""
+        from pkg._clkernels import UsageError
+        kernels.intercept()
+        for make in lambda: kernels.program("k", ctx), lambda: cl.Program(ctx, {OPTIONAL!r}).build():
+            hit = make()
+            assert kernels.origin(hit).tier and hit.binary_sizes == list(map(len, hit.binaries)) != [0]
+            assert answer(cl.Program(ctx, ctx.devices, hit.binaries).build()) == 42
+            borrowed = cl.Kernel(hit, "k").program
+            del hit
+            try:
+                assert answer(borrowed.build("-DV=2")) == 2
+            except UsageError as error:
+                assert "not kernel.program" in str(error) and answer(borrowed) == 42
+        show(True)
+    """
+    assert site.python(code, env=driver.env).value
+
+
+def test_intels_variables_that_change_its_code_are_a_miss_there(project):
+    env = drivers.find("intel").env
+    code = """
+        found = []
+        for name in "CPU_TBB_NUM_WORKERS", "USE_FAST_RELAXED_MATH", "CPU_TARGET_ARCH", "OF_A_LATER_RELEASE":
+            os.environ[f"CL_CONFIG_{name}"] = "1"
+            found.append(kernels.origin(kernels.program("k", ctx)).code)
+            del os.environ[f"CL_CONFIG_{name}"]
+        show(found)
+    """
+    assert project.as_installed(env=env).python(code, env=env).value == ["hit"] + ["driver-variable"] * 3
+
+
+@pytest.mark.parametrize("name", ["embedded", "pocl-7.1"])
+def test_a_full_disk_under_pocls_cache_is_never_a_silent_zero(project, name):
+    env, cache = drivers.find(name).env, project.scratch()
+    site = project.table('files = ["pkg/k.cl"]\njit = false').as_installed(env=env)
+    code = f"""
+        import logging
+        logging.basicConfig(level="INFO")
+        os.system("cat /dev/zero > {cache}/full 2>&-")
+        kernels.program("k", ctx)
+    """
+    script = shlex.join([sys.executable, "-c", site.script(code)])
+    done = on_a_small_disk(site, cache, "1m", script, env=env | {"POCL_CACHE_DIR": cache}, status=None)
+    assert "Is that disk full?" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["embedded", "oclgrind", "rusticl"])
+def test_a_header_that_is_only_in_the_working_directory_is_as_the_driver_has_it(project, name):
+    ask = "#if __has_include({})\n#define V 1\n#else\n#define V 2\n#endif\n"
+    texts = [head + kernel("V") for head in (ask.format('"x.h"'), ask.format("<x.h>"), "#include <ask.h>\n")]
+    project.write({"x.h": "", "inc/ask.h": ask.format('"x.h"')})
+    env = drivers.find(name).env | {"PYOPENCL_NO_CACHE": "1"}
+    builds = f"[cl.Program(ctx, text).build(['-I', 'inc']) for text in {texts}]"
+    project.record(builds, env=env)
+    site = project.table('recordings = ["kernels.recording"]').as_installed(env=env)
+    code = f"""
+        os.chdir({str(project.root)!r})
+        plain = list(map(answer, {builds}))
+        kernels.intercept()
+        show(plain, *zip(*map(outcome, {builds})))
+    """
+    plain, ours, kinds = site.python(code, env=env).value
+    assert list(ours) == plain
+    assert kinds == ("binary",) + ("binary" if name == "embedded" else "source",) * 2
+
+
+def test_a_header_in_a_folder_with_quotes_is_a_miss(project):
+    text = "#if __has_include(<x.h>)\n#define V 1\n#else\n#define V 2\n#endif\n" + kernel("V")
+    project.write({"pkg/k.cl": text, "my dir/x.h": ""}).table('files = ["pkg/k.cl"]\ninclude-dirs = ["my dir"]')
+    code = f"""
+        options = ["-I", '"{project.root}/my dir"']
+        ours = kernels.build(ctx, {text!r}, options)
+        show(answer(ours) == answer(cl.Program(ctx, {text!r}).build(options)), kernels.origin(ours).reason)
+    """
+    is_same, reason = project.as_installed().python(code).value
+    assert is_same
+    assert "quotes around an -I folder" in reason
+
+
+def test_an_unlisted_define_may_name_a_guard_but_not_bring_in_what_depends_on_files(project):
+    project.write({"pkg/k.cl": '#include "g.h"\n' + OPTIONAL, "pkg/g.h": "#ifndef G\n#define G\n#define V 7\n#endif"})
+    site = project.as_installed(env=NO_DEVICES)
+    assert site.outcome("'k', ctx, {'G': 1}") == site.outcome(env={"PYOPENCL_BUILD_OPTIONS": "-DG"}) == (42, "source")
+    failed = site.python("kernels.source('k', {'V': '__INCLUDE_LEVEL__'})", status=1)
+    assert "SourceError: a macro of k" in failed.stderr

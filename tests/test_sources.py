@@ -11,9 +11,11 @@ import pyopencl as cl
 import pytest
 from support import DATA, Project, kernel
 
+from setuptools_clkernels.plan.flatten import checked_key, flatten
 from setuptools_clkernels.runtime import SourceError
-from setuptools_clkernels.runtime.text.flatten import flatten
-from setuptools_clkernels.runtime.text.tree import DiskTree
+from setuptools_clkernels.runtime.directives import as_text
+from setuptools_clkernels.runtime.keys import text_key, tree_key
+from setuptools_clkernels.runtime.tree import DiskTree
 from setuptools_clkernels.settings.pyproject import tomllib
 
 CASES = tomllib.loads((DATA / "inputs/cases.toml").read_text())
@@ -252,15 +254,104 @@ def test_random_include_trees_mean_what_they_mean_to_the_driver(seed, tmp_path, 
     assert len(set(ours)) > 15
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_RANDOM_CASES", "5"))))
-def test_random_risky_trees_are_right_or_refused(seed, tmp_path, context):
-    """Set TEST_RANDOM_CASES for a longer run."""
-    try:
-        (ours,) = results(context, (flat(tmp_path, random_program(seed, 1, risk=0.04)), []))
-    except (SourceError, cl.RuntimeError) as error:
-        assert re.search("clkernels cannot|has another answer", str(error))
-    else:
-        assert [ours] == results(context, by_the_driver(tmp_path))
+CASES_TO_TRY = int(os.environ.get("TEST_RANDOM_CASES", "10"))  # set it for a longer run
+
+
+def test_random_risky_trees_are_right_or_refused(tmp_path, context):
+    refused = 0
+    for seed in range(CASES_TO_TRY):
+        folder = tmp_path / str(seed)
+        try:
+            (ours,) = results(context, (flat(folder, random_program(seed, 1, risk=0.04)), []))
+        except (SourceError, cl.RuntimeError) as error:
+            assert re.search("clkernels cannot|has another answer", str(error))
+            refused += 1
+        else:
+            assert [ours] == results(context, by_the_driver(folder)), seed
+    print(f"refused {refused} of {CASES_TO_TRY}")
+    assert refused <= CASES_TO_TRY // 2
+
+
+FOLDERS = ["i1", "i2", "i3", "aside"]  # the last is no include folder
+
+
+def random_layout(rng, root, prefix):
+    """Headers with few names in several folders, some of them links, and the lines that include them."""
+    names = [f"{prefix}_{number}.h" for number in range(4)]
+
+    def lines(later, mark):
+        for name in rng.sample(later, min(len(later), rng.randint(1, 2))):
+            spelling = rng.choice([f'"{name}"', f"<{name}>", f'"../{rng.choice(FOLDERS)}/{name}"'])
+            kind = rng.choice(["include", "include", "include_next"])
+            condition = rng.choice(["1", "1", "1", "0", "defined NOT_SET"])
+            yield f"#if {condition}\n#if __has_{kind}({spelling})\n#{kind} {spelling}\n#endif\n#endif"
+        yield f"h = h * 31 + {mark};"
+
+    for number, name in enumerate(names):
+        first, *others = rng.sample(FOLDERS, rng.randint(1, 4))
+        for folder in (first, *others):
+            if folder != first and rng.random() < 0.15:
+                (root / folder / name).symlink_to(root / first / name)
+            else:
+                body = "\n".join(lines(names[number + 1 :], rng.randrange(1000)))
+                (root / folder / name).write_text(rng.choice(["", "", "#pragma once\n"]) + body + "\n")
+    return "\n".join(line.replace("_next", "").replace("../", f"{root}/") for line in lines(names[:3], 1))
+
+
+@pytest.mark.parametrize("seed", range(max(CASES_TO_TRY // 10, 2)))
+def test_random_links_and_include_folders_are_right_or_refused(seed, tmp_path, context):
+    rng, accepted = random.Random(seed), []
+    for folder in FOLDERS:
+        (tmp_path / folder).mkdir()
+    for number in range(60):
+        (tmp_path / f"{number}.cl").write_text(f"h = 1;\n{random_layout(rng, tmp_path, number)}\nout[{number}] = h;\n")
+        try:
+            flat_text = flatten(DiskTree.of_files(str(tmp_path), [f"{number}.cl"], FOLDERS[:3]), {}, [])
+        except SourceError as error:
+            assert "is reached in two ways" in str(error)
+        else:
+            accepted.append((flat_text, (tmp_path / f"{number}.cl").read_text()))
+    print(f"refused {60 - len(accepted)} of 60")
+    assert len(accepted) >= 45
+    ours, theirs = (f"__kernel void k(__global uint *out) {{ uint h;\n{''.join(one)}}}" for one in zip(*accepted))  # noqa: B905
+    found = results(context, (ours, []), (theirs, [f"-I{tmp_path / folder}" for folder in FOLDERS[:3]]))
+    assert found[0] == found[1]
+    assert len(set(found[0])) > 30
+
+
+def test_a_header_with_two_names_that_differ_in_their_neighbours_is_refused(tmp_path, context):
+    main = '#ifdef NOT_SET\n#include "a/x.h"\n#endif\n#include "b/x.h"\n' + V
+    Project(tmp_path).write({"a/x.h": '#include "v.h"', "a/v.h": "#define V 1", "b/v.h": "#define V 2"})
+    (tmp_path / "b/x.h").symlink_to("../a/x.h")
+    with pytest.raises(SourceError, match=r'a/x.h is reached in two ways.*#include "v.h"'):
+        flat(tmp_path, {"a.cl": main})
+    with pytest.raises(SourceError, match="is reached in two ways"):
+        tree_key(DiskTree.of_text(main, [str(tmp_path)]), [])
+    assert results(context, (flat(tmp_path, {"a.cl": main.replace("ifdef NOT_SET", "if 0")}), []))[0][0] == 2
+    (tmp_path / "b/v.h").unlink()
+    (tmp_path / "b/v.h").symlink_to("../a/v.h")
+    assert results(context, (flat(tmp_path, {"a.cl": main}), []))[0][0] == 1
+
+
+def test_include_next_in_a_neighbour_goes_on_from_its_includers_folder(tmp_path, context):
+    files = {"i2/top.h": '#include "mid.h"', "i2/mid.h": "#include_next <v.h>", "i1/v.h": "#define V 1"}
+    Project(tmp_path).write({**files, "i3/v.h": "#define V 3", "a.cl": "#include <top.h>\n" + V})
+    ours = flatten(DiskTree.of_files(str(tmp_path), ["a.cl"], FOLDERS[:3]), {}, [])
+    theirs = "#include <top.h>\n" + V, [f"-I{tmp_path / folder}" for folder in FOLDERS[:3]]
+    assert [one[0] for one in results(context, (ours, []), theirs)] == [3, 3]
+
+
+@pytest.mark.parametrize("use", ['S("é")', "S('é')", "INDIRECT(TEXT)"])
+def test_the_hash_operator_on_latin_1_is_refused(tmp_path, use):
+    head = '#define S(x) #x\n#define INDIRECT(x) S(x)\n#define TEXT "é"\n'
+    content = (head + kernel(f"sizeof({use})")).encode("latin-1")
+    with pytest.raises(SourceError, match=r"a.cl:4: .*not UTF-8. Save it as UTF-8"):
+        flat(tmp_path, {"a.cl": content})
+    with pytest.raises(SourceError, match="not UTF-8"):
+        checked_key(DiskTree.of_text(as_text(content, "text"), []), [])
+    assert text_key(as_text(content, "text"), []) != text_key(content.decode("latin-1").replace("é", "\\351"), [])
+    apart = head + "int a = sizeof(S(word)); // é\nint b = sizeof(TEXT);\n"
+    assert "#error" not in flat(tmp_path, {"a.cl": apart.encode("latin-1")})
 
 
 def test_a_wrong_guess_about_a_guard_is_an_error_and_no_other_answer(tmp_path, context):

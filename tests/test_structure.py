@@ -14,7 +14,8 @@ from setuptools_clkernels.errors import BuildError
 from setuptools_clkernels.plan import patterns
 
 PACKAGE = ROOT / "setuptools_clkernels"
-LAYERS = ["runtime", "errors", "settings", "plan", "compiler", "bundle", "observe", "project", "api", "cli", "backends"]
+CORE = ["runtime", "errors", "settings", "plan", "compiler", "bundle", "observe", "project"]
+LAYERS = [*CORE, "api", "console", "cli", "backends"]
 
 
 def imports(path):
@@ -75,3 +76,33 @@ def test_the_copied_runtime_carries_the_licence_and_the_version(bundled):
     assert (bundled.bundle / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
     code = "import pkg._clkernels as runtime; print((runtime.__version__, runtime.Origin('why').kind))"
     assert bundled.python(code, prelude=False).value == (__version__, "source")
+
+
+def test_the_command_line_and_the_backends_are_peers():
+    for door, allowed in {
+        "cli": {"cli", "api", "console", "errors", "__init__"},
+        "backends": {*LAYERS} - {"cli"},
+    }.items():
+        used = {other for path in (PACKAGE / door).rglob("*.py") for other in imports(path)}
+        assert {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in used} <= allowed
+
+
+@pytest.mark.parametrize(
+    ("text", "defines", "is_copied"),
+    [
+        ('#include "a.h"\n#include "a.h"\n#if N\nint n;\n#endif\n', "N = [0, 1]", False),
+        ('#if N\n#include "a.h"\n#endif\n', "N = [0, 1]", True),
+        ("#include N\n", "N = '\"a.h\"'", True),
+    ],
+)
+def test_a_bundle_has_the_flattener_only_if_a_define_chooses_a_header(project, monkeypatch, text, defines, is_copied):
+    monkeypatch.setenv("CLKERNELS_DEVICES", "none")
+    project.write({"pkg/k.cl": text, "pkg/a.h": "#pragma once\nint a;"}).table(f"files = 'pkg/k.cl'\ndefines.{defines}")
+    built = api.build(api.Project.read(project.root), project.bundle, api.Purpose.WHEEL)
+    assert ("flatten/__init__.py" in built.files) == is_copied
+    code = """
+        import sys; sys.modules["setuptools_clkernels"] = None
+        from pkg._clkernels import kernels
+        print(sorted(kernels.source("k", one.defines) for one in kernels._bundle.listed_variants()))
+    """
+    assert project.python(code, prelude=False).value == sorted(one.text for one in built.plan.programs.values())

@@ -8,6 +8,8 @@ import drivers
 import pytest
 from support import KERNEL, PRELUDE, kernel
 
+from setuptools_clkernels import api
+
 IMPORT = "from pkg._clkernels import kernels\n"
 
 
@@ -23,9 +25,9 @@ def line_of(site, text):
     return f"app.py:{next(number for number, line in enumerate(lines, 1) if text in line)}"
 
 
-@pytest.mark.parametrize("release", ["today's", "0.1"])
+@pytest.mark.parametrize("release", ["today's", "0.1", "0.2"])
 def test_it_shows_each_program_and_each_launch_that_compiled(bundled, release):
-    site = bundled.with_released_runtime() if release == "0.1" else bundled
+    site = bundled if release == "today's" else bundled.with_released_runtime(release)
     code = f"""{IMPORT}
 hit = kernels.program("k", ctx)
 answer(hit), answer(hit, size=(6,), local=(3,)), answer(hit, size=(6,), local=(3,))
@@ -42,12 +44,13 @@ with kernels.intercept():
         (["fresh"], False),
     ]
     for program, mark in zip(done.programs, ["hit = ", "UNLISTED", "kernels.source", "fresh"], strict=True):
-        assert program.keys() == {"kernels", "hit", "reason", "caller", "seconds"}
+        assert program.keys() == {"kernels", "hit", "code", "reason", "caller", "seconds"}
         assert program["caller"].endswith(line_of(site, mark))
         assert program["seconds"] > 0
         assert program["reason"] in done.stdout
     assert "no variant k [UNLISTED=1]" in done.programs[1]["reason"]
     assert "no program with this text" in done.programs[3]["reason"]
+    assert [one["code"] for one in done.programs] == ["hit", "no-variant", "hit", "no-program"]
     ((launch),) = done.launches
     assert launch.pop("seconds") > 0
     assert launch == {"kernel": "k", "shape": "3-1-1-goffs0-smallgrid"}
@@ -88,3 +91,28 @@ def test_a_command_without_opencl_and_a_json_file_that_cannot_be_written(project
     assert "built no OpenCL program" in project.cli("trace", "--", "true").stderr
     project.cli("trace", "--require-hits", "--", "true", status=1)
     assert "cannot write" in project.cli("trace", "--json", "no/such/file", "--", "true", status=1).stderr
+
+
+def test_it_says_that_a_program_depends_on_the_data_and_shows_the_callers_own_line(bundled):
+    loopy = "__kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) made(__global int *out) {}"
+    bundled.write({"site-packages/library.py": "import pyopencl as cl\ndef build(*args): cl.Program(*args).build()"})
+    code = f"""{IMPORT}sys.path.append("site-packages"); import library; kernels.intercept()
+library.build(ctx, {kernel(43)!r})
+library.build(ctx, {loopy!r})
+"""
+    done = trace(bundled, code)
+    assert [one["code"] for one in done.programs] == ["other-number", "no-program"]
+    assert done.programs[0]["caller"].endswith(line_of(bundled, "= 43"))
+    assert "(kernel made)" in done.programs[1]["reason"]
+    assert "depends on the data" in done.stdout
+
+
+def test_on_a_card_the_advice_names_its_family():
+    assert "`clkernels record --as nvidia --append" in api.Build([], "no-program", "", "", 1, ["nvidia"]).step
+
+
+@pytest.mark.parametrize("command", [["devices"], ["trace", "--", "true"]])
+def test_a_home_that_cannot_be_written_is_named_with_its_remedy(project, command):
+    message = project.cli(*command, env={"HOME": "/dev/null/home", "XDG_CACHE_HOME": None}).stderr
+    assert "can't write its cache folder /dev/null/home/.cache/pocl" in message
+    assert "Set XDG_CACHE_HOME" in message

@@ -41,7 +41,7 @@ print((kernels.origin(hit).kind, sine_is_right(hit), kernels.origin(miss).kind, 
 def test_the_repair_picks_the_cpu_of_the_built_ins_and_acts_nowhere_else(bundled):
     """This runs natively, so that it also covers AVX-512: the name is first set to what a Zen 5 would give."""
     code = f"""{BARE}{SINE_IS_RIGHT}
-from pkg._clkernels import repair
+from pkg._clkernels.drivers import pocl as repair
 device = ctx.devices[0]
 
 class Disguised:

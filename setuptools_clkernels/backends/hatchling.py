@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from hatchling.__about__ import __version__ as hatchling_version
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.plugin import hookimpl
+from packaging.version import Version
 
 if TYPE_CHECKING:
     from ..api import Packages, Project
@@ -33,8 +34,8 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
     PLUGIN_NAME = "clkernels"
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        from .. import console
         from ..api import Project
-        from ..cli import console
         from ..errors import Error
 
         self._cleanup = ExitStack()
@@ -55,22 +56,25 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
             raise SystemExit(f"error: {error}") from None  # anything else would end in a traceback
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        from .. import api, console
+
         self._cleanup.close()
+        if self.target_name == "wheel":
+            console.warn_all(api.size_warnings(Path(artifact_path)))
 
     def _check_setup(self) -> None:
         from ..errors import ConfigError
         from ..settings.pyproject import TABLE
         from ..settings.table import PROJECT_KEYS, SETTING_KEYS
 
-        if tuple(map(int, hatchling_version.split(".")[:2])) < (1, 20):  # where `_leave_out` can't be relied on
+        if Version(hatchling_version) < Version("1.20"):  # where `_leave_out` can't be relied on
             raise ConfigError(_TABLE, f'hatchling {hatchling_version} is too old. Require "hatchling>=1.20".')
         for key in self.config:
             if key in PROJECT_KEYS or key in SETTING_KEYS:
                 raise ConfigError(_TABLE, f'"{key}" has no effect here. Move it to [{TABLE}].')
 
     def _add_to_sdist(self, project: Project, build_data: dict[str, Any]) -> None:
-        from .. import api
-        from ..cli import console
+        from .. import api, console
         from ..runtime.api import FOLDER
 
         found = api.source_files(project, for_sdist=True)
@@ -81,8 +85,7 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
             build_data["force_include"][str(source)] = needed[source]
 
     def _add_to_wheel(self, project: Project, build_data: dict[str, Any]) -> None:
-        from .. import api
-        from ..cli.build import build_and_show
+        from .. import api, console
         from ..runtime.api import FOLDER
 
         selected = self._selected(build_data)
@@ -91,23 +94,22 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
         self._leave_out(list(bundles))
         folder = self._temporary_folder() / FOLDER
         # One by one: in a whole folder, hatchling would skip the places that were just left out.
-        for name in build_and_show(project, folder, api.Purpose.WHEEL).files:
+        for name in console.build(project, folder, api.Purpose.WHEEL).files:
             self._include(build_data["force_include"], folder / name, Path(*package.split("."), FOLDER, name))
         if project.config.autoload:
-            self._include_pth(build_data["force_include"], *api.pth_file(package))
+            self._include_texts(build_data["force_include"], api.autoload_files(package))
 
     def _build_in_place(self, project: Project, build_data: dict[str, Any]) -> None:
-        from .. import api
-        from ..cli.build import build_and_show
+        from .. import api, console
 
         selected = self._selected(build_data)
         packages = self._packages(set(selected) - _in_bundles(project, selected))
         folder = project.bundle_in_place(packages)
-        build_and_show(project, folder, api.Purpose.EDITABLE)
+        console.build(project, folder, api.Purpose.EDITABLE)
         if project.config.autoload:
             # Once `force_include_editable` holds anything, hatchling ignores all other forced files.
             forced = build_data["force_include_editable"] or build_data["force_include"]
-            self._include_pth(forced, *api.pth_file(project.package(packages), folder))
+            self._include_texts(forced, api.autoload_files(project.package(packages), folder))
 
     def _selected(self, build_data: dict[str, Any]) -> list[_Selected]:
         """With what earlier hooks have added, and without forced files that a later hook is yet to write."""
@@ -143,10 +145,11 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
                 return
         raise ConfigError(_TABLE, f'hatchling\'s "sources" would move {place}. Have it rename folders, not the root.')
 
-    def _include_pth(self, forced: dict[str, str], name: str, content: bytes) -> None:
-        file = self._temporary_folder() / name
-        file.write_bytes(content)
-        self._include(forced, file, Path(name))
+    def _include_texts(self, forced: dict[str, str], files: dict[str, bytes]) -> None:
+        folder = self._temporary_folder()
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+            self._include(forced, folder / name, Path(name))
 
     def _temporary_folder(self) -> Path:
         return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="clkernels-")))

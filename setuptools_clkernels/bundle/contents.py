@@ -10,11 +10,11 @@ from typing import Any
 
 from .. import __version__, runtime
 from ..compiler.results import Result
+from ..plan import flatten
 from ..plan.bundles import SIGNATURE
 from ..plan.programs import Declared, Plan
-from ..plan.recording import Recorded
-from ..runtime.checksums import checksum, quick_checksum, seal
-from ..runtime.manifest import FORMAT, GENERATOR, MANIFEST, NATIVE
+from ..plan.recording import RecordedProgram
+from ..runtime.manifest import FORMAT, GENERATOR, MANIFEST, NATIVE, checksum, quick_checksum, seal
 
 _ENTRY_POINT = f"""
 
@@ -37,6 +37,8 @@ class _Files(dict[str, bytes]):
 def contents(plan: Plan, results: Iterable[Result], project: dict[str, str]) -> dict[str, bytes]:
     """Every file, by its path. `project` is empty unless the bundle is built in place."""
     files = _Files(_runtime())
+    if project or any(declared.flat is None for declared in plan.declared):
+        files.update(_flattener())
     if project:
         files[".gitignore"] = b"*\n"
     else:
@@ -55,6 +57,7 @@ def contents(plan: Plan, results: Iterable[Result], project: dict[str, str]) -> 
     manifest = {
         "generator": GENERATOR,
         "format": FORMAT,
+        "release": __version__,
         "project": project,
         "report": files.store("report.json", _json(report)),
         "devices": targets,
@@ -77,6 +80,12 @@ def _runtime() -> dict[str, bytes]:
     return files
 
 
+def _flattener() -> dict[str, bytes]:
+    """In a bundle it lies inside the runtime, rather than beside it."""
+    paths = sorted(Path(flatten.__file__).parent.glob("*.py"))
+    return {f"flatten/{path.name}": path.read_bytes().replace(b"from ...runtime.", b"from ..") for path in paths}
+
+
 def _binary_entry(files: _Files, result: Result, tier: str) -> dict[str, Any]:
     (key, target_id), content = result.place, result.binaries[tier]
     stem, suffix = _plain(result.program.label.partition(" ")[0]), "bin" if tier == NATIVE else tier
@@ -93,9 +102,14 @@ def _program_entry(files: _Files, declared: Declared, live: bool) -> dict[str, A
         content = text.encode()
         path = f"sources/{checksum(content)[:16]}-{_plain(name.rpartition('/')[2])}"
         sources[name] = {**files.store(path, content), "includes": tree.links.get(name, {})}
+    flat = None
+    if declared.flat is not None and not live:
+        content = declared.flat.encode()
+        flat = files.store(f"flat/{checksum(content)[:16]}-{_plain(declaration.name)}.cl", content)
     entry = {
         "sources": tree.sources,
         "files": sources,
+        "flat": flat,
         "options": settings.options,
         "requires": settings.requires,
         "variants": [{"defines": defines, "key": key} for defines, key in declared.variants],
@@ -105,7 +119,7 @@ def _program_entry(files: _Files, declared: Declared, live: bool) -> dict[str, A
     return {**entry, "seal": seal(json.loads(json.dumps(entry)))}
 
 
-def _recorded_entry(recorded: Recorded) -> dict[str, Any]:
+def _recorded_entry(recorded: RecordedProgram) -> dict[str, Any]:
     tree = recorded.tree
     return {"texts": tree.texts, "links": tree.links, "options": recorded.own_options(), "forced": recorded.forced}
 

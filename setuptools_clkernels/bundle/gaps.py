@@ -10,11 +10,10 @@ from ..compiler.results import Result
 from ..compiler.targets import Lineup
 from ..errors import BuildError
 from ..plan.programs import Plan
-from ..runtime.manifest import Target
-from ..runtime.matching import TARGET
-from ..runtime.text.names import first_few
+from ..plan.recording import HOST
+from ..runtime.directives import first_few
+from ..runtime.drivers.base import TARGET, Target
 from ..settings.config import Config
-from ..settings.targets import ALL_NVIDIA, NVIDIA_ARCHITECTURES
 
 _MAX_LABELS = 12
 
@@ -40,18 +39,15 @@ def no_device(config: Config, lineup: Lineup) -> str:
 
 def unmade_targets(config: Config, lineup: Lineup, prebuilt: Collection[Target]) -> Iterator[str]:
     """Those that can't be made here, unless a prebuilt bundle has them."""
-    present = {target.identity.get(TARGET) for target in prebuilt}
-    needed = NVIDIA_ARCHITECTURES if config.cubin else NVIDIA_ARCHITECTURES[:1]  # which has the PTX for all
-    if present >= {f"sm_{number}" for number in needed}:
-        present.add(ALL_NVIDIA)
-    return (str(gap) for gap in lineup.gaps if not present.issuperset(gap.targets))
+    present = {target.identity.get(TARGET, "") for target in prebuilt}
+    return (str(gap) for gap in lineup.gaps if not gap.is_made_up_by(present))
 
 
 def missing_binaries(plan: Plan, results: Sequence[Result], prebuilt: Collection[Target]) -> Iterator[str]:
     yield from (result.failure for result in results if result.failure)
     settled = {result.place for result in results}
     for target in prebuilt:
-        wanted, target_id = (one for one in plan.programs.values() if one.suits(target.abilities)), target.id
+        wanted, target_id = (one for one in plan.programs.values() if one.suits(target)), target.id
         if lacking := [program.label for program in wanted if (program.key, target_id) not in settled]:
             yield f"the prebuilt bundles for {target.name} have no binary of {', '.join(lacking)}"
 
@@ -68,9 +64,16 @@ def remarks(plan: Plan, results: Sequence[Result], targets: Collection[Target]) 
     if not targets:  # no compiler has had its say on these
         for place in sorted({place for declared in plan.declared for place in declared.declaration.tree.missing}):
             yield f"{place} was not found, so this will not compile unless the driver has it. Check include-dirs."
+    unwanted = defaultdict(list)
     for program in plan.programs.values():
-        if targets and not any(program.suits(target.abilities) for target in targets):
+        if not targets or any(map(program.suits, targets)):
+            continue
+        if HOST in program.families:
             yield f"{program.label} ships as source: no device has {', '.join(sorted(program.requires))}"
+        else:
+            unwanted[" and ".join(sorted(program.families))].append(program.label)
+    for families, listed in unwanted.items():
+        yield f"no binary of {_listed(listed)}: recorded only as {families}, which is not among the targets"
 
 
 def _listed(names: Collection[str]) -> str:

@@ -6,16 +6,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..compiler.pool import Task
-from ..compiler.recipe import recipe
 from ..compiler.results import Compiled, Provenance, Result
+from ..compiler.targets import recipe
 from ..plan.programs import Plan
 from ..runtime.bundle import Bundle
+from ..runtime.drivers.base import Target
+from ..runtime.drivers.nvidia import CUBIN
 from ..runtime.errors import BundleError
-from ..runtime.manifest import CUBIN, Target
 from ..settings.config import Config
-from .report import read_report
+from .inspection import read_report
 
 Place = tuple[str, str]  # a program's key and a target's id
+_WITHDRAWN = "withdrawn"  # the recipe of what is left once a binary is withdrawn, so that it is compiled again
 
 
 class Prebuilt:
@@ -47,6 +49,8 @@ class Prebuilt:
         for place, result in self._other_recipe.items():
             if place not in chosen or not chosen[place].compiled:
                 chosen[place] = result
+                if result.recipe == _WITHDRAWN:
+                    continue
                 self.warnings.append(
                     f"the prebuilt {result.program.label} for {result.target.name} has another recipe (launches, jit "
                     "or cubin). It ships, and its answers are the same, but it may start more slowly. Build it again."
@@ -63,19 +67,24 @@ class Prebuilt:
             self.warnings.append(
                 f"left out stale binaries in {folder}, as their sources or options have changed: {names}"
             )
+        withdrawn: set[str] = set()
         for key in filter(programs.__contains__, report):
             for target_id, target in manifest.targets.items():
                 if (kernels := report[key].kernels.get(target_id)) is None:
                     continue
                 listed = [one for one in manifest.binaries.get(key, ()) if one.target is target]
-                wanted = [one for one in listed if self._config.cubin or one.tier != CUBIN]
+                withdrawn.update(one.withdrawn for one in listed if one.withdrawn)
+                wanted = [one for one in listed if (self._config.cubin or one.tier != CUBIN) and not one.withdrawn]
                 try:
                     contents = {one.tier: bundle.content(one.file) for one in wanted}
                 except BundleError as error:
                     self.warnings.append(f"left out the prebuilt binary of {programs[key].label}: {error}")
                     continue
                 its_recipe = wanted[0].recipe if wanted else recipe(programs[key], target, self._config)
+                if any(one.withdrawn for one in listed):
+                    its_recipe = _WITHDRAWN
                 yield Result(programs[key], target, its_recipe, Provenance.PREBUILT, Compiled(contents, kernels))
+        self.warnings += (f"left out binaries in {folder}, as {why}. Build it again." for why in sorted(withdrawn))
 
 
 def _read_inside(folder: Path, name: str) -> bytes:

@@ -1,39 +1,112 @@
-"""Acts as soon as pyopencl has been imported. A bundle's .pth file holds this text, so it can use nothing of ours."""
+"""Switches a bundle on, in every Python that it is installed for. A wheel carries a copy, which a .pth file starts.
 
-import os
+That runs at every start of Python, so it imports nothing, and the bundle is opened only when a program is first made.
+"""
+
+import _thread
 import sys
-import warnings
-from collections.abc import Callable
-from importlib import util
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+PACKAGE = ""  # in a copy: the folder that holds the bundle, as an absolute path or relative to an entry of sys.path
+
+_ModuleType = type(sys)
 
 
-def find_pyopencl(watcher: Any, path: Any, target: Any, then: Callable[[], None]) -> Any:
-    """For a finder on sys.meta_path: pyopencl's usual spec, changed so that `then` is called once it has run."""
-    later = (finder for finder in sys.meta_path[sys.meta_path.index(watcher) + 1 :] if hasattr(finder, "find_spec"))
-    spec: Any = next(filter(None, (finder.find_spec("pyopencl", path, target) for finder in later)), None)
-    if spec and spec.loader:
-        execute = spec.loader.exec_module
-
-        def exec_module(module: Any) -> None:
-            execute(module)
-            if module.__name__ == "pyopencl" and watcher in sys.meta_path:
-                sys.meta_path.remove(watcher)
-                then()
-
-        spec.loader.exec_module = exec_module
-    return spec
+def start() -> None:
+    this = sys.modules.pop(__name__)  # a process that has no use for OpenCL sees no trace of it
+    started = vars(sys).setdefault("_clkernels_started", set())
+    if __name__ not in started:  # Python may read a .pth file twice
+        started.add(__name__)
+        when_imported(lambda pyopencl: _open_at_first_program(pyopencl, this))
 
 
-def intercept_all() -> None:
-    """Import each bundle under a name of its own, as importing its package might do anything."""
-    for number, place in enumerate(vars(sys)["_clkernels_autoload"]):
-        try:
-            folder = next(filter(os.path.isdir, (os.path.join(entry, place) for entry in sys.path)), place)
-            name = f"_clkernels_autoloaded_{number}"
-            spec: Any = util.spec_from_file_location(name, os.path.join(folder, "__init__.py"))
-            module = sys.modules[name] = util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-            module.kernels.intercept()
-        except Exception as error:  # shown directly, as a filter could turn a warning into an error
-            warnings.showwarning(f"OpenCL programs will not use {place}: {error}", UserWarning, place, 0)
+def _open_at_first_program(pyopencl: "Any", this: "Any") -> None:
+    initialise, lock, unopened = pyopencl.Program.__init__, _thread.RLock(), [this]
+
+    def __init__(program: object, *args: object, **kwargs: object) -> None:
+        if len(args) + len(kwargs) == 2:  # a context and a text
+            with lock:
+                if unopened:
+                    _intercept(unopened.pop())
+        initialise(program, *args, **kwargs)
+
+    pyopencl.Program.__init__ = __init__
+
+
+def _intercept(this: "Any") -> None:
+    """Import the bundle as a part of this module, since importing its own package might do anything."""
+    import importlib
+    import os
+    import warnings
+
+    try:
+        vars(this).setdefault("__path__", [os.path.join(entry, PACKAGE) for entry in sys.path])
+        sys.modules.setdefault(__name__, this)
+        importlib.import_module(f"{__name__}._clkernels").kernels.intercept()
+    except Exception as error:  # shown directly, as a filter could turn a warning into an error
+        warnings.showwarning(f"OpenCL programs will not use {PACKAGE}: {error}", UserWarning, PACKAGE, 0)
+
+
+def when_imported(then: "Callable[[Any], None]") -> None:
+    """Call `then` with pyopencl, after it has been imported and before anyone uses it. All copies share one watcher."""
+    if not hasattr(sys, "_clkernels_watcher"):
+        watcher = vars(sys)["_clkernels_watcher"] = _Watcher()
+        # It stays for good: to take it off these lists could make another thread's import skip an entry.
+        sys.meta_path.insert(0, watcher)
+        sys.path_hooks.insert(0, watcher.path_hook)
+    watcher = vars(sys)["_clkernels_watcher"]
+    watcher.waiting.append(then)
+    watcher.look()
+
+
+class _Watcher:
+    """Finds nothing, and changes no loader. It only notices when pyopencl imports its own parts.
+
+    A finder that comes before it hides those imports from `find_spec`, but not from `path_hook`.
+    """
+
+    def __init__(self) -> None:
+        self.waiting: list[Callable[[Any], None]] = []
+        self._lock = _thread.RLock()
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        self.look()
+
+    def path_hook(self, path: str) -> "Any":
+        self.look()
+        raise ImportError
+
+    def look(self) -> None:
+        module = sys.modules.get("pyopencl")
+        if module is None or not self.waiting:
+            return
+        if _is_whole(module):
+            self._tell(module)
+        elif type(module) is _ModuleType:
+            watcher = self
+
+            class Watched(_ModuleType):  # type: ignore[misc,valid-type]
+                """pyopencl's class, until one of its attributes is read after its import."""
+
+                def __getattribute__(self, name: str) -> object:
+                    if _is_whole(self):
+                        watcher._tell(self)
+                        self.__class__ = _ModuleType  # type: ignore[assignment]
+                    return _ModuleType.__getattribute__(self, name)
+
+            module.__class__ = Watched
+
+    def _tell(self, module: object) -> None:
+        with self._lock:  # another thread's first use waits here
+            waiting, self.waiting = self.waiting, []
+            for then in waiting:
+                then(module)
+
+
+def _is_whole(module: object) -> bool:
+    state = _ModuleType.__getattribute__(module, "__dict__")
+    return "Program" in state and not getattr(state.get("__spec__"), "_initializing", False)

@@ -31,9 +31,10 @@ def check_replaceable(folder: Path) -> None:
 
 
 def _foreign_folders(bundle: Path) -> Iterator[Path]:
-    ours = {bundle / name for name in _FOLDERS}
-    if (bundle / "text" / "flatten.py").exists():  # a part of the runtime
-        ours.add(bundle / "text")
+    ours = {bundle / name for name in (*_FOLDERS, "flat")}
+    for code in ("drivers/base.py", "flatten/inclusion.py", "text/flatten.py"):  # the last is of release 0.2
+        if (bundle / code).exists():
+            ours.add((bundle / code).parent)
     for parent, children, _ in os.walk(bundle):
         yield from (Path(parent, name) for name in children if name != "__pycache__" and Path(parent, name) not in ours)
 

@@ -1,20 +1,38 @@
-"""The `clkernels` program. Each command is a module with a `run`, imported only when it is used."""
+"""The `clkernels` program."""
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Sequence
+from argparse import Namespace
+from collections.abc import Callable, Sequence
 
 from ..errors import Error
-from . import console
+from .arguments import parse
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    from .arguments import parse
+    """Run a command line, by default that of this process, and give its exit status."""
+    parsed = parse(arguments)  # before the imports, so that --help is quick
 
-    parsed = parse(arguments)
+    from .. import console
+    from .build import build, check, devices
+    from .inspect import inspect
+    from .pack import pack
+    from .record import record
+    from .trace import trace
+
+    if parsed.verbose:
+        console.show_workers()
+    commands: dict[str, Callable[[Namespace], int | None]] = {
+        "devices": devices,
+        "check": check,
+        "build": build,
+        "inspect": inspect,
+        "record": record,
+        "trace": trace,
+        "pack": pack,
+    }
     try:
-        status: int | None = importlib.import_module(f"{__name__}.{parsed.module}").run(parsed)
+        status = commands[parsed.module](parsed)
     except BrokenPipeError:  # as under `| head`
         return 1
     except (Error, OSError) as error:

@@ -7,34 +7,26 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from ..bundle.coverage import audiences
-from ..bundle.find import open_bundles
-from ..bundle.trial import Trial, load_all
-from ..bundle.verify import Examination, Examined, examine
-from ..compiler.devices import distinct, probe
-from ..compiler.process.worker import Kernel
-from ..compiler.process.workspace import Workspace
+from .. import api, console
+from ..api import Binary, Examination, Examined, Kernel, Trial
+from ..console import MAX_ROWS, counted
 from ..errors import BuildError
-from ..runtime.manifest import Binary
-from . import console, progress
-from .build import MAX_ROWS, show_audiences
-from .console import counted
-from .devices import identity_text
 
 Trials = Sequence[tuple[Trial, str | None]]
 _MEASURES = ("local_memory", "private_memory", "work_group_limit", "registers")
 
 
-def run(arguments: argparse.Namespace) -> None:
-    bundles = open_bundles(arguments.place)
-    with Workspace() as workspace:
-        survey = probe(workspace)
-        console.warn_all([*survey.warnings, *filter(None, [survey.trouble])])
-        here = distinct(survey.devices)
-        examinations = [examine(bundle, here) for bundle in bundles]
-        trials = [load_all(workspace, one, here, progress.shown()) if arguments.load else [] for one in examinations]
+def inspect(arguments: argparse.Namespace) -> None:
+    path = Path(arguments.place)
+    if path.is_file() and (path.suffix == ".recording" or api.is_recording(path)):
+        _inspect_recording(path, arguments.json)
+        return
+    found = api.inspect(arguments.place, load=arguments.load, progress=console.progress())
+    console.warn_all(found.warnings)
+    examinations, trials = found.examinations, found.trials
     if arguments.json:
         print(json.dumps({"bundles": list(map(_as_json, examinations, trials))}, indent=1))
     else:
@@ -50,6 +42,21 @@ def run(arguments: argparse.Namespace) -> None:
         console.warn("no binary fits a device here, so none was loaded")
 
 
+def _inspect_recording(path: Path, as_json: bool) -> None:
+    programs = api.list_recording(path)
+    if as_json:
+        print(json.dumps({"recording": str(path), "programs": programs}, indent=1))
+        return
+    print(f"{path}: {counted(len(programs), 'program')}\n")
+    rows = []
+    for one in programs:
+        launches = [
+            f"{kernel}: {', '.join(one['launches'].get(kernel, ['not launched']))}" for kernel in one["kernels"]
+        ]
+        rows.append([one["program"], ", ".join(one["as"]), " ".join(one["options"]) or "-", "\n".join(launches)])
+    console.table(["program", "recorded as", "options", "kernels and launches"], rows)
+
+
 def _as_json(examination: Examination, trials: Trials) -> dict[str, Any]:
     manifest = examination.bundle.manifest
     return {
@@ -57,7 +64,7 @@ def _as_json(examination: Examination, trials: Trials) -> dict[str, Any]:
         "devices": {target_id: target._asdict() for target_id, target in manifest.targets.items()},
         "programs": list(map(_program_as_json, examination.programs)),
         "damage": examination.damage,
-        "serves": list(map(asdict, audiences(manifest))),
+        "serves": list(map(asdict, api.audiences(manifest))),
         "loads": [{"file": one.binary.file.path, "device": one.device.name, "failure": why} for one, why in trials],
     }
 
@@ -69,7 +76,8 @@ def _program_as_json(program: Examined) -> dict[str, Any]:
         "binaries": list(map(_binary_as_json, program.binaries)),
         "kernels": program.kernels,
         "here": [
-            {"device": one.name, "hit": bool(origin.tier), "reason": origin.reason} for one, origin in program.here
+            {"device": one.name, "hit": bool(origin.tier), "code": origin.code, "reason": origin.reason}
+            for one, origin in program.here
         ],
     }
 
@@ -88,7 +96,7 @@ def _show(examination: Examination) -> None:
         _show_targets(examination)
         _show_kernels(examination)
     _show_verdicts(programs)
-    show_audiences(audiences(manifest), len(manifest.binaries))
+    console.show_audiences(api.audiences(manifest), len(manifest.binaries))
 
 
 def _show_targets(examination: Examination) -> None:
@@ -98,7 +106,7 @@ def _show_targets(examination: Examination) -> None:
         binaries = [binary for binary in every_binary if binary.target is target]
         tiers = ", ".join(f"{count} {tier}" for tier, count in Counter(one.tier for one in binaries).items())
         size = console.size(sum(binary.file.size for binary in binaries))
-        identity = identity_text(target.identity, "\n" if len(manifest.targets) <= 3 else "; ")
+        identity = console.fields(target.identity, "\n" if len(manifest.targets) <= 3 else "; ")
         rows.append([target_id, target.name, tiers or "none", size, identity])
     console.table(["id", "target", "binaries", "size", "identity"], rows, "Built for")
 

@@ -5,33 +5,29 @@ from __future__ import annotations
 import argparse
 import json
 import os
-from dataclasses import asdict
 
+from .. import api, console
+from ..api import Build, Trace
+from ..console import counted
 from ..errors import BuildError
-from ..observe import trace
-from ..observe.command import observed
-from ..observe.trace import Build, Trace
-from ..plan.recording import is_recording
-from ..runtime.text.names import first_few
-from . import console
-from .console import counted
 
 _SHOWN_KERNELS = 4
 
 
-def run(arguments: argparse.Namespace) -> int:
+def trace(arguments: argparse.Namespace) -> int:
     """Give the exit status: the command's own if it failed."""
     if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
         raise BuildError(f"cannot write {arguments.json}. Name a file in a folder that exists.")
-    if arguments.json and arguments.json.is_file() and is_recording(arguments.json):
+    if arguments.json and arguments.json.is_file() and api.is_recording(arguments.json):
         raise BuildError(f"{arguments.json} is a recording. Name another file with --json.")
-    with observed() as run:
-        cache = run.scratch / "pocl"
-        status = run.run(arguments.command, "tracer", trace.variables(cache), lambda: None)
-        traced = trace.gather(run.notes, cache)
+    traced = api.trace(arguments.command)
+    status = traced.status
+    console.warn_all(traced.warnings)
     if arguments.json:
         launches = [{"kernel": one.kernel, "shape": one.shape, "seconds": one.seconds} for one in traced.launches]
-        document = {"programs": list(map(asdict, traced.builds)), "launches": launches}
+        fields = ("kernels", "hit", "code", "reason", "caller", "seconds")
+        programs = [{field: getattr(build, field) for field in fields} for build in traced.builds]
+        document = {"programs": programs, "launches": launches}
         arguments.json.write_text(json.dumps(document, indent=1) + "\n", encoding="ascii")
     if status:
         console.warn(f"the command failed with status {status}")
@@ -54,12 +50,12 @@ def _show(traced: Trace) -> None:
         return
     print(f"{counts}, and {counted(len(traced.launches), 'launch')} that compiled.", end=" ")
     print(f"Time lost: {_seconds(sum(losses.values()))}.")
-    step, seconds = next(iter(losses.items()))
-    print(f"To win back {_seconds(seconds)}, {step}.")
+    for step, seconds in reversed(losses.items()):  # what wins most comes last
+        print(f"To win back {_seconds(seconds)}, {step}.")
 
 
 def _row(build: Build) -> list[str]:
-    kernels = first_few(build.kernels, _SHOWN_KERNELS)
+    kernels = console.first_few(build.kernels, _SHOWN_KERNELS)
     caller = build.caller.rpartition(f"site-packages{os.sep}")[2].removeprefix(os.getcwd() + os.sep)
     return [kernels or "-", "hit" if build.hit else "miss", _seconds(build.seconds), caller, build.reason]
 

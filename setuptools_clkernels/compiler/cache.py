@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__
-from ..runtime.checksums import checksum
+from ..runtime.manifest import checksum
 from ..settings import environment
 
 DEFAULT_MEGABYTES = 2048

@@ -8,11 +8,10 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ..errors import BuildError
-from ..runtime.identity import Device as LoadersDevice
-from ..runtime.identity import Identity
-from ..runtime.manifest import Target
+from ..runtime.drivers.base import DeviceInfo, Identity, Target
 from .drivers import opencl_worker
 from .process.job import Call, Job, JobFailed, Variables
 from .process.workspace import Workspace
@@ -23,7 +22,7 @@ PROBE_SECONDS = 60
 
 @dataclass(frozen=True)
 class Device:
-    """What is here to compile on, or to try a binary on."""
+    """A device of this machine, to compile on or to try a binary on."""
 
     name: str
     platform: str
@@ -34,6 +33,7 @@ class Device:
     platform_version: str = ""
     embedded_library: str | None = None  # the path of the driver, if it is PyPI's PoCL
     variables: Variables = field(default_factory=dict)  # what a worker needs set, to see this device
+    answers: dict[str, Any] = field(default_factory=dict)  # to pyopencl's queries, if they were asked for
 
     @property
     def id(self) -> str:
@@ -42,8 +42,8 @@ class Device:
     def as_target(self) -> Target:
         return Target(self.name, self.platform, self.identity, self.abilities)
 
-    def as_the_loader_sees_it(self) -> LoadersDevice:
-        return LoadersDevice(self.name, self.identity, self.abilities)
+    def info(self) -> DeviceInfo:
+        return DeviceInfo(self.name, self.identity, self.abilities, self.platform)
 
     def opening(self) -> Call:
         """What gives a worker a context on it."""

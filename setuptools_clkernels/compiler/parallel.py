@@ -1,4 +1,4 @@
-"""Does work on every core, and stops it all at the first error."""
+"""Does work on every core, reports its progress, and stops it all at the first error."""
 
 from __future__ import annotations
 
@@ -8,19 +8,37 @@ from typing import TypeVar
 
 from ..settings.environment import job_count
 from .process.workspace import Workspace
-from .progress import Progress
 
 Step = TypeVar("Step")
 T = TypeVar("T")
+
+
+class Progress:
+    """Shows nothing. A caller overrides what it wants to hear of. `started` and `finished` come from many threads."""
+
+    def begin(self, verb: str, total: int) -> None:
+        """There will be `total` steps."""
+
+    def started(self, step: object) -> None:
+        """A step has started. `str(step)` says what it is doing, and may change while it runs."""
+
+    def finished(self, step: object) -> None:
+        """A step has finished."""
+
+    def waiting(self) -> None:
+        """Called every second or so."""
+
+    def end(self) -> None:
+        """No step is left, or the work has failed."""
 
 
 def in_parallel(
     workspace: Workspace, work: Callable[[Step], T], steps: Sequence[Step], progress: Progress, verb: str = ""
 ) -> list[T]:
     def run(step: Step) -> T:
-        progress.started(str(step))
+        progress.started(step)
         result = work(step)
-        progress.finished(str(step))
+        progress.finished(step)
         return result
 
     if not steps:

@@ -8,32 +8,34 @@ from dataclasses import dataclass
 
 from ..errors import BuildError
 from ..plan.programs import Program
-from ..runtime.checksums import checksum
-from ..runtime.manifest import Target
+from ..runtime.drivers.base import Target
+from ..runtime.manifest import checksum
 from .cache import Cache
 from .diagnostics import tidy
 from .drivers.base import Compiler
-from .parallel import in_parallel
+from .parallel import Progress, in_parallel
 from .process.job import Job, JobFailed, TimedOut
 from .process.worker import DoesNotCompile, Kernel
 from .process.workspace import Workspace
-from .progress import Progress
-from .recipe import recipe
 from .results import Compiled, Provenance, Result
+from .targets import recipe
 
 
-@dataclass(frozen=True)
+@dataclass
 class Task:
     """One compilation. It gives a result for each of its compiler's targets."""
 
     program: Program
     compiler: Compiler
+    _job: Job | None = None
 
     def __str__(self) -> str:
-        return f"{self.program.label} on {self.compiler.name}"
+        activity = f" ({self._job.activity})" if self._job and self._job.activity else ""
+        return f"{self.program.label} on {self.compiler.name}{activity}"
 
     def job(self, workspace: Workspace) -> Job:
-        return Job(workspace, self.compiler.config.timeout)
+        self._job = Job(workspace, self.compiler.config.timeout)
+        return self._job
 
     def recipe(self, target: Target) -> str:
         return recipe(self.program, target, self.compiler.config)
@@ -65,10 +67,7 @@ class Task:
 def tasks(programs: Collection[Program], compilers: Iterable[Compiler]) -> list[Task]:
     """The longest texts come first. They tend to take longest, and one that started last would leave cores idle."""
     found = [
-        Task(program, compiler)
-        for compiler in compilers
-        for program in programs
-        if program.suits(compiler.targets[0].abilities)
+        Task(program, compiler) for compiler in compilers for program in programs if program.suits(compiler.targets[0])
     ]
     return sorted(found, key=lambda task: -len(task.program.text))
 

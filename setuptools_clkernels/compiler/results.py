@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from ..plan.programs import Program
-from ..runtime.manifest import Target
+from ..runtime.drivers.base import Target
 from .process.worker import Kernel
 
 

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from ..runtime.identity import NVIDIA, POCL
-from ..runtime.manifest import Target
+from ..errors import BuildError
+from ..plan.programs import Program
+from ..runtime.drivers import driver_of, driver_of_target
+from ..runtime.drivers.base import Driver, Target
+from ..runtime.manifest import checksum
 from ..settings.config import Config
-from ..settings.targets import CPU_TARGETS
 from . import devices
 from .devices import Device, Survey
-from .drivers import nvidia_targets, pocl_targets
 from .drivers.base import CannotMake, Compiler
-from .drivers.general import OnDevice
-from .drivers.nvidia import Nvidia
-from .drivers.pocl import PoCL
+from .drivers.general import OnDevice, Toolchain
+from .drivers.intel import IntelToolchain
+from .drivers.nvidia_targets import NvidiaToolchain
+from .drivers.pocl_targets import PoCLToolchain
+from .process.job import JobFailed
+from .process.worker import DoesNotCompile
 from .process.workspace import Workspace
 
-_BY_DRIVER: dict[str, type[OnDevice]] = {POCL: PoCL, NVIDIA: Nvidia}
+TOOLCHAINS = (PoCLToolchain(), NvidiaToolchain(), IntelToolchain(), Toolchain())  # the last takes any driver
+RECIPE_FORMAT = 1  # raise it when the same recipe would give another binary
 
 
 @dataclass
@@ -50,8 +57,37 @@ class Lineup:
         return self.unmade + [CannotMake([target.name for target in one.targets], one.fault or "") for one in broken]
 
 
+def _toolchain(driver: Driver | None) -> Toolchain:
+    return next(one for one in TOOLCHAINS if isinstance(driver, one.driver))
+
+
 def on_device(device: Device, config: Config) -> OnDevice:
-    return _BY_DRIVER.get(device.identity["driver"], OnDevice)(device, config)
+    return _toolchain(driver_of(device.identity)).on_device(device, config)
+
+
+def recipe(program: Program, target: Target, config: Config) -> str:
+    """A checksum of what shapes a binary, besides its program's key and its target's identity."""
+    ingredients = _toolchain(driver_of(target.identity)).ingredients(program, target, config)
+    return checksum(json.dumps([RECIPE_FORMAT, ingredients]).encode())[:12]
+
+
+def working_devices(workspace: Workspace) -> Survey:
+    """The devices that can compile, each with its answers to pyopencl's queries."""
+    survey = devices.probe(workspace)
+    if survey.trouble:
+        raise BuildError(survey.trouble)
+    answered, warnings = {}, list(survey.warnings)
+    for device in devices.distinct(survey.devices):
+        compiler = on_device(device, Config(Path(), timeout=devices.PROBE_SECONDS))
+        try:
+            answered[device.id] = compiler.answers(workspace)
+        except (DoesNotCompile, JobFailed) as failure:
+            if not compiler.is_broken(workspace):
+                answered[device.id] = {}
+            warnings.append(compiler.fault or f"{device.name} did not answer pyopencl's queries: {failure}")
+        warnings += compiler.troubles()
+    found = [replace(one, answers=answered[one.id]) for one in survey.devices if one.id in answered]
+    return Survey(found, list(dict.fromkeys(warnings)))
 
 
 def line_up(workspace: Workspace, config: Config) -> Lineup:
@@ -60,22 +96,11 @@ def line_up(workspace: Workspace, config: Config) -> Lineup:
     survey = devices.probe(workspace, seconds) if config.uses_devices else Survey()
     selected = devices.distinct(device for device in survey.devices if device.is_selected(config.devices))
     lineup = Lineup(survey, [on_device(device, config) for device in selected])
-
-    pocls = [compiler for compiler in lineup.on_devices if isinstance(compiler, PoCL)]
-    for name in (name for name in config.targets if name in CPU_TARGETS):
-        if not pocls:
-            remedy = (
-                "no PoCL is among the selected devices. `devices` or CLKERNELS_DEVICES must select one. "
-                'If there is none, require "setuptools-clkernels[pocl]".'
-            )
-            lineup.unmade.append(CannotMake([name], remedy))
-        for pocl in pocls:
-            try:
-                lineup.for_targets.append(pocl_targets.compiler_for(workspace, seconds, pocl, name))
-            except CannotMake as gap:
-                lineup.unmade.append(gap)
-    if names := [name for name in config.targets if name not in CPU_TARGETS]:
-        compilers, unmade = nvidia_targets.compilers_for(workspace, seconds, config, names)
-        lineup.for_targets += compilers
-        lineup.unmade += unmade
+    for toolchain in TOOLCHAINS:
+        if names := [name for name in config.targets if _toolchain(driver_of_target(name)) is toolchain]:
+            for made in toolchain.for_targets(names, lineup.on_devices, config, workspace, seconds):
+                if isinstance(made, CannotMake):
+                    lineup.unmade.append(made)
+                else:
+                    lineup.for_targets.append(made)
     return lineup

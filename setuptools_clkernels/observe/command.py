@@ -6,15 +6,18 @@ import os
 import shutil
 import signal
 import subprocess
-import tempfile
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ..compiler.process.warden import kill_group
+from ..compiler.process.workspace import Workspace
 from ..errors import BuildError
+from . import notes
 
-_STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 _GRACE_SECONDS = 3
 
 
@@ -23,19 +26,23 @@ class Observed:
 
     def __init__(self, scratch: Path, signals: list[int]) -> None:
         self.scratch, self.notes, self._signals = scratch, scratch / "notes", signals
-        self.notes.mkdir()
+        package, self._site = Path(__file__).parent.parent, scratch / "site"
+        try:
+            notes.prepare(self.notes)
+            shutil.copytree(package, self._site / "_clkernels_recorder", copy_function=shutil.copyfile)
+            shutil.copyfile(package / "observe" / "sitecustomize.py", self._site / "sitecustomize.py")
+        except OSError:
+            raise self._no_space() from None
 
     def run(
         self, command: Sequence[str], observer: str, variables: Mapping[str, str], waiting: Callable[[], None]
     ) -> int:
         """Give the status as a shell would. `waiting` is called often while the command runs."""
-        package, site = Path(__file__).parent.parent, self.scratch / "site"
-        shutil.copytree(package, site / "_clkernels_recorder", copy_function=shutil.copyfile)
-        shutil.copyfile(package / "observe" / "sitecustomize.py", site / "sitecustomize.py")
         environment = {
             **os.environ,
+            "PYOPENCL_NO_CACHE": "1",  # with a warm cache, pyopencl's scan skips builds that a fresh machine makes
             **variables,
-            "PYTHONPATH": os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")])),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(self._site), os.environ.get("PYTHONPATH")])),
             "CLKERNELS_NOTES": str(self.notes),
             "CLKERNELS_OBSERVER": observer,
         }
@@ -51,7 +58,14 @@ class Observed:
         if self._signals:  # the run is cut short, even if the command caught the signal and ended well
             _stop(child, self._signals[0])
             return 128 + self._signals[0]
+        if not notes.are_whole(self.notes):
+            raise self._no_space()
         return child.returncode if child.returncode >= 0 else 128 - child.returncode
+
+    def _no_space(self) -> BuildError:
+        return BuildError(
+            f"cannot write in {self.scratch.parent}, where no space may be left. Free some, or set TMPDIR."
+        )
 
 
 @contextmanager
@@ -61,8 +75,8 @@ def observed() -> Iterator[Observed]:
     handled = [number for number in _STOPPING if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
     earlier = {number: signal.signal(number, lambda number, frame: signals.append(number)) for number in handled}
     try:
-        with tempfile.TemporaryDirectory(prefix="clkernels-observe-", ignore_cleanup_errors=True) as scratch:
-            yield Observed(Path(scratch), signals)
+        with Workspace() as workspace:
+            yield Observed(workspace.scratch, signals)
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
@@ -76,6 +90,8 @@ def _stop(child: subprocess.Popen[bytes], number: int) -> None:
     if number == signal.SIGINT:  # from a terminal they have it already, and a second one would cut their clean-up short
         with suppress(subprocess.TimeoutExpired):
             child.wait(_GRACE_SECONDS)
+    if sys.platform == "win32" and child.poll() is None:
+        kill_group(child.pid)
     _signal_all(family, number)
     deadline = time.monotonic() + _GRACE_SECONDS
     while time.monotonic() < deadline and (child.poll() is None or family & _parents().keys()):

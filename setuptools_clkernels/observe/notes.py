@@ -9,17 +9,32 @@ from __future__ import annotations
 import json
 import os
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 Note = dict[str, Any]
+CARD = "CLKERNELS_CARD"  # a variable with the path of the answers that the device is to give
+_WHOLE = "whole"  # an empty file. A process that can't write a note removes it, which works on a full disk too.
+
+
+def prepare(folder: Path) -> None:
+    folder.mkdir()
+    (folder / _WHOLE).touch()
 
 
 def write(folder: str, **note: object) -> None:
-    if os.path.isdir(folder):  # a daemon may outlive the command
-        path = os.path.join(folder, f"{os.getpid()}-{threading.get_ident()}.jsonl")
-        with open(path, "a", encoding="ascii") as file:
+    """This never raises, as it runs in someone else's process, which may also outlive the command."""
+    try:
+        with open(os.path.join(folder, f"{os.getpid()}-{threading.get_ident()}.jsonl"), "a", encoding="ascii") as file:
             file.write(f"\n{json.dumps(note)}\n")
+    except OSError:
+        with suppress(OSError):
+            os.unlink(os.path.join(folder, _WHOLE))
+
+
+def are_whole(folder: Path) -> bool:
+    return (folder / _WHOLE).exists()
 
 
 def read(folder: Path) -> tuple[list[Note], bool]:

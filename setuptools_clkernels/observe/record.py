@@ -1,43 +1,217 @@
-"""From the recorder's notes to a recording, and how that compares with an earlier one."""
+"""Runs a command under the recorder, and keeps or checks what it built."""
 
 from __future__ import annotations
 
 import json
 import os
-import tempfile
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..errors import BuildError
+from ..compiler.process.workspace import Workspace
+from ..errors import BuildError, CommandFailed
 from ..plan import recording
-from ..plan.recording import Recorded, Recording
-from ..runtime.explain import VARYING_TEXT
-from ..runtime.text.names import is_reordering
-from ..runtime.text.tree import TEXT, Tree
+from ..plan.programs import gpu_families
+from ..plan.recording import HOST, RecordedProgram, Recording
+from ..runtime.explain import VARYING_TEXT, is_reordering
+from ..runtime.tree import TEXT, Tree
+from ..settings.config import Config
 from ..settings.launch import Launch
-from . import notes
+from . import description, notes
+from .command import observed
+from .description import Card
 
-Programs = Mapping[str, Recorded]
+Programs = Mapping[str, RecordedProgram]
+Waiting = Callable[[Callable[[], str]], None]  # it is called often, with a function that sums up the run so far
 
 
-def gather(folder: Path) -> Recording:
+@dataclass(frozen=True)
+class Run:
+    status: int
+    programs: Programs
+    warnings: list[str]
+    is_cut_by_the_host: bool  # whether it failed, after the device here had refused a program that was for the card
+
+
+@dataclass(frozen=True)
+class RecordOutcome:
+    status: int
+    message: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+
+def record(
+    command: Sequence[str],
+    path: Path,
+    *,
+    append: bool = False,
+    check: bool = False,
+    card: str | None = None,
+    waiting: Waiting = lambda summary: None,
+) -> RecordOutcome:
+    """Run a command, and write the programs that it builds as a recording.
+
+    Args:
+        command: the program and its arguments.
+        path: the recording.
+        append: add to the recording, rather than replace it.
+        check: write nothing, and raise BuildError if the recording lacks a program of this run.
+        card: what the command is to see as its one device: a family such as "nvidia", or a file that describes it.
+        waiting: called often while the command runs.
+    """
+    described = description.find(card) if card else None
+    if not check:
+        check_replaceable(path)
+    known = _read(path) if check else _earlier(path) if append else {}
+    run = run_recorded(command, described, waiting)
+    programs, warnings = run.programs, run.warnings
+    if run.is_cut_by_the_host and not check:
+        warnings.append(f"the command failed with status {run.status}, so what it would have built later is missing")
+        return RecordOutcome(run.status, save(path, joined(_earlier(path), programs)), warnings)
+    if run.status:
+        warnings.append(f"the command failed with status {run.status}, so {path} is unchanged")
+        return RecordOutcome(run.status, _keep_apart(path, programs) if programs and not check else "", warnings)
+    if check:
+        _compare(programs, known, path, warnings)
+        return RecordOutcome(0, f"{path} has every program of this run" if programs else "", warnings)
+    if not programs and path.exists():
+        return RecordOutcome(0, "", warnings)
+    warnings += varying_texts(programs, known or _readable(path))
+    return RecordOutcome(0, save(path, joined(_earlier(path), programs) if append else programs), warnings)
+
+
+def add_recording(path: Path, other: Path) -> RecordOutcome:
+    """Add the recording `other` to the one at `path`, which need not exist yet."""
+    check_replaceable(path)
+    return RecordOutcome(0, save(path, joined(_earlier(path), _read(other))))
+
+
+def record_for_targets(command: Sequence[str], config: Config, path: Path, waiting: Waiting) -> list[str]:
+    """Record a command on the devices here, and as each family of GPUs among the targets. Give the warnings."""
+    families = gpu_families(config)
+    cards = [None] if config.uses_devices or not families else []
+    found, warnings = [], []
+    for card in [*cards, *map(description.find, families)]:
+        run = run_recorded(command, card, waiting)
+        found.append(run.programs)
+        warnings += run.warnings
+        failure = f"the command failed with status {run.status}" + (f" when it ran as {card.name}" if card else "")
+        if run.is_cut_by_the_host:
+            warnings.append(f"{failure}, so what it would have built later is missing")
+        elif run.status:
+            raise CommandFailed(f"{failure}, so no pack was written", warnings, run.status)
+    save(path, joined(*found))
+    return warnings
+
+
+def run_recorded(command: Sequence[str], card: Card | None, waiting: Waiting) -> Run:
+    with observed() as run:
+        variables = _disguise(card, run.scratch) if card else {notes.CARD: ""}
+        status = run.run(
+            command, "recorder", variables, lambda: waiting(lambda: _summary(_gather(run.notes, card)[0].programs))
+        )
+        found, refusals = _gather(run.notes, card)
+    for key, why in sorted(refusals.items()) if card else ():
+        found.warnings.append(
+            f"{found.programs[key].label(key)} is recorded for the card, but the device that stands in for it could "
+            f"not compile it, so the command got an error: {why}"
+        )
+    if not status and not found.programs:
+        found.warnings.append(
+            "the command built no OpenCL program that could be recorded. Do its processes keep PYTHONPATH?"
+        )
+    return Run(status, found.programs, found.warnings, bool(refusals) and 0 < status < 128)
+
+
+def _disguise(card: Card, scratch: Path) -> dict[str, str]:
+    """The variables for a run as a card. It has caches of its own, so that the user's keep nothing of it."""
+    (scratch / "card.json").write_text(json.dumps(card.answers), encoding="ascii")
+    return {
+        notes.CARD: str(scratch / "card.json"),
+        "CLKERNELS_LOAD": "source",  # or an installed bundle, of any release, would offer the card's binary
+        "XDG_CACHE_HOME": str(scratch / "caches"),
+        "POCL_CACHE_DIR": str(scratch / "caches" / "pocl"),
+        "LOOPY_NO_CACHE": "1",
+    }
+
+
+def _gather(folder: Path, card: Card | None) -> tuple[Recording, dict[str, str]]:
+    """What was noted, and the compiler's error for each key that it refused."""
     noted, is_cut = notes.read(folder)
     found = Recording()
-    # Equal programs may name their headers differently. Sorting picks the same one in every run.
-    for note in sorted((note for note in noted if "texts" in note), key=json.dumps):
-        tree = Tree([TEXT], note["texts"], note["links"])
-        found.add(note["key"], Recorded(tree, tuple(note["options"]), set(), tuple(note["forced"])))
     for note in noted:
-        if "launch" in note and note["key"] in found.programs:
-            found.programs[note["key"]].launches.add(Launch.of(*note["launch"]))
+        if "texts" in note:
+            tree, families = (
+                Tree([TEXT], note["texts"], note["links"]),
+                [card.family] if card else [HOST, *note["gpus"]],
+            )
+            program = RecordedProgram(tree, tuple(note["options"]), frozenset(), tuple(note["forced"]))
+            found.add(note["key"], replace(program, families=frozenset(families)))
+    launches: dict[str, set[Launch]] = {key: set() for key in found.programs}
+    for note in noted:
+        if "launch" in note and note["key"] in launches:
+            launches[note["key"]].add(Launch.of(*note["launch"]))
+    for key, program in found.programs.items():
+        own = frozenset(launches[key])
+        as_card = frozenset() if HOST in program.families else own
+        found.programs[key] = replace(program, launches=own, card_launches=as_card)
     if is_cut:
         found.warnings.append("a process was stopped while it noted a program or a launch, which is left out")
     for reason in sorted({note["skipped"] for note in noted if "skipped" in note}):
         found.warnings.append(f"a program was not recorded, and will always build from source: {reason}")
-    return found
+    return found, {note["key"]: note["refused"] for note in noted if "refused" in note and note["key"] in launches}
 
 
-def joined(*recordings: Programs) -> dict[str, Recorded]:
+def _read(path: Path) -> Programs:
+    return recording.read(path).by_sorted_options()
+
+
+def _earlier(path: Path) -> Programs:
+    return _read(path) if path.exists() and path.stat().st_size else {}
+
+
+def _readable(path: Path) -> Programs:
+    """What a file that is about to be replaced holds, if it is a whole recording."""
+    try:
+        return _read(path)
+    except BuildError:
+        return {}
+
+
+def _keep_apart(path: Path, programs: Programs) -> str:
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        check_replaceable(partial)
+        save(partial, joined(_earlier(partial), programs))
+    except (BuildError, OSError) as error:
+        return f"what it noted could not be kept: {error}"
+    add = shlex.join(["clkernels", "record", "--add", str(partial), "-o", str(path)])
+    return f"kept {_summary(programs)} in {partial}. To add them to the recording, run: {add}"
+
+
+def _summary(programs: Programs) -> str:
+    count, launches = len(programs), sum(len(program.launches) for program in programs.values())
+    return f"{count} program{'s' * (count != 1)} and {launches} launch{'es' * (launches != 1)}"
+
+
+def _compare(programs: Programs, known: Programs, path: Path, warnings: list[str]) -> None:
+    lacking = []
+    for key, program in sorted(programs.items()):
+        if key not in known or not (HOST in known[key].families or program.families <= known[key].families):
+            lacking.append(program.label(key))
+            continue
+        # Libraries choose sizes by the device, so another machine's launches are no sign of a stale file.
+        for launch in sorted(program.launches - program.card_launches - known[key].launches):
+            warnings.append(f"{path} lacks a launch of {launch.kernel}: {recording.describe(launch)}")
+    if lacking:
+        varying = list(varying_texts(programs, known))
+        problem = "is stale" if len(varying) == len(lacking) else "is stale. Record it again"
+        listed = "".join(f"\n  {label}" for label in sorted(lacking))
+        raise BuildError(f"{path} {problem}: it lacks these programs of this run:{listed}", warnings + varying)
+
+
+def joined(*recordings: Programs) -> dict[str, RecordedProgram]:
     whole = Recording()
     for programs in recordings:
         for key, recorded in programs.items():
@@ -55,11 +229,6 @@ def varying_texts(new: Programs, known: Programs) -> Iterator[str]:
             yield f"{program.label(key)} is much like a program that was recorded before. {VARYING_TEXT}."
 
 
-def lacking_launches(new: Programs, known: Programs) -> Iterator[Launch]:
-    for key in sorted(new.keys() & known.keys()):
-        yield from sorted(new[key].launches - known[key].launches)
-
-
 def check_replaceable(path: Path) -> None:
     """Only a recording, an empty file, or a damaged file that is itself named *.recording may be replaced."""
     real = Path(os.path.realpath(path))
@@ -73,9 +242,14 @@ def check_replaceable(path: Path) -> None:
         raise BuildError(f"{path} exists and is not a recording. Name another file with -o.")
 
 
-def write(path: Path, programs: Programs) -> None:
+def save(path: Path, programs: Programs) -> str:
+    """Write a recording, and say so."""
     check_replaceable(path)
-    real = Path(os.path.realpath(path))
-    with tempfile.TemporaryDirectory(prefix=".clkernels-", dir=real.parent) as staging:
-        Path(staging, real.name).write_text(recording.dumps(programs), encoding="ascii", newline="\n")
-        os.replace(Path(staging, real.name), real)
+    real, text = Path(os.path.realpath(path)), recording.dumps(programs)
+    if len(text) > recording.MAX_SIZE:
+        raise BuildError(f"{path} would pass the limit of {recording.MAX_SIZE >> 20} MiB. Record fewer programs in it.")
+    with Workspace() as workspace:
+        staged = workspace.temporary_folder(real.parent) / real.name
+        staged.write_text(text, encoding="ascii", newline="\n")
+        staged.replace(real)
+    return f"recorded {_summary(programs)} in {path}"

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import functools
+import os
+from collections.abc import Sequence
 from typing import Any
 
 import pyopencl as cl
 
-from ..runtime import internals, repair
+from ..plan.flatten import checked_key
+from ..runtime import internals
+from ..runtime.directives import as_text
 from ..runtime.errors import SourceError
-from ..runtime.text.directives import as_text
-from ..runtime.text.keys import tree_key, without_paths
-from ..runtime.text.options import options_in_force, sort_defines
-from ..runtime.text.tree import TEXT, DiskTree, Tree
+from ..runtime.keys import options_in_force, sort_defines, tree_key, without_paths
+from ..runtime.tree import TEXT, DiskTree, Tree
 from ..settings.launch import Launch
-from . import launches, notes
+from . import disguise, hooks, notes
 
 
 class _Recorder:
@@ -28,15 +30,16 @@ class _Recorder:
             notes.write(self.folder, **note)
             self.noted.add(identity)
 
-    def built(self, program: cl.Program, source: str | bytes | None, options: internals.Options) -> None:
-        self.keys[program.int_ptr] = None
-        if source is None:
-            return
+    def built(self, program: cl.Program, source: str | bytes | None, options: Any) -> None:
+        self.keys[program.int_ptr] = None if source is None else self.note_text(source, options, program.devices)
+
+    def note_text(self, source: str | bytes, options: Any, devices: Sequence[cl.Device]) -> str | None:
+        """Give its key, if it can have one."""
         try:
             flags, folders = options_in_force(options)
             flags = sort_defines(flags)
             tree = DiskTree.of_text(as_text(source, TEXT), folders)
-            key = tree_key(tree, flags)
+            key = checked_key(tree, flags)
             texts = {name: without_paths(text) for name, text in tree.texts.items()}
             links = {
                 name: {without_paths(f"#include {spelling}")[9:]: header for spelling, header in found.items()}
@@ -46,9 +49,10 @@ class _Recorder:
                 raise SourceError("its headers can't be told apart without their absolute paths")
         except SourceError as error:
             self.note(str(error), skipped=str(error))
-        else:
-            self.keys[program.int_ptr] = key
-            self.note(key, key=key, texts=texts, links=links, options=flags, forced=options_in_force(None)[0])
+            return None
+        gpus, forced = hooks.families_of(devices), options_in_force(None)[0]
+        self.note((key, *gpus), key=key, texts=texts, links=links, options=flags, forced=forced, gpus=gpus)
+        return key
 
     def launched(self, kernel: cl.Kernel, launch: Launch, *unused: object) -> None:
         if key := self.keys.get(kernel.program.int_ptr):
@@ -56,15 +60,24 @@ class _Recorder:
 
 
 def install(folder: str) -> None:
-    recorder = _Recorder(folder)
+    recorder, card = _Recorder(folder), os.environ.get(notes.CARD)
+    if card:
+        disguise.install(card)
     build: Any = cl.Program.build
     link: Any = cl.link_program
 
     @functools.wraps(build)
     def recording_build(self: cl.Program, options: Any = None, *args: Any, **kwargs: Any) -> Any:
         options = options if options is None or isinstance(options, str) else list(options)
-        repair.mend_all(internals.context_of(self))
-        result = build(self, options, *args, **kwargs)
+        devices = hooks.prepare_devices(self)
+        try:
+            result = build(self, options, *args, **kwargs)
+        except cl.Error as error:
+            source = internals.source_of(self)
+            if card and source and (key := recorder.note_text(source, options, devices)):  # the card might compile it
+                why = next((line for line in str(error).splitlines() if "error" in line), str(error).splitlines()[0])
+                recorder.note((key, "refused"), key=key, refused=why)
+            raise
         recorder.built(self, internals.source_of(self), options)
         return result
 
@@ -75,5 +88,5 @@ def install(folder: str) -> None:
         return program
 
     cl.Program.build, cl.link_program = recording_build, recording_link  # type: ignore[method-assign]
-    launches.watch(recorder.launched)
+    hooks.watch(recorder.launched)
     internals.shared("observers").append(recorder.built)  # programs that came from binaries

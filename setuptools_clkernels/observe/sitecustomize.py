@@ -9,29 +9,25 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from typing import Any
 
 _COPY = "_clkernels_recorder"
 
 
-class _Watcher:
-    def __init__(self, notes: str, observer: str) -> None:
-        self.notes, self.observer = notes, observer
-        self.startup = importlib.import_module(f"{_COPY}.bundle.startup")  # now, while sys.path is sure to reach it
+def _observe(notes: str, observer: str) -> None:
+    startup = importlib.import_module(f"{_COPY}.bundle.startup")  # now, while sys.path is sure to reach it
+    startup.when_imported(lambda pyopencl: importlib.import_module(f"{_COPY}.observe.{observer}").install(notes))
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        return self.startup.find_pyopencl(self, path, target, self.observe) if name == "pyopencl" else None
 
-    def observe(self) -> None:
-        importlib.import_module(f"{_COPY}.observe.{self.observer}").install(self.notes)
+def _give_way() -> None:
+    """This file hides any sitecustomize that the environment has, so put that in its place, but no outer observer."""
+    rest = [entry for entry in sys.path if not os.path.isdir(os.path.join(entry, _COPY))]
+    hidden = importlib.machinery.PathFinder.find_spec("sitecustomize", rest)
+    if hidden and hidden.loader:
+        sys.modules["sitecustomize"] = module = importlib.util.module_from_spec(hidden)
+        hidden.loader.exec_module(module)
 
 
 if __name__ == "sitecustomize":
     if os.environ.get("CLKERNELS_NOTES"):
-        _observer = os.environ.get("CLKERNELS_OBSERVER", "recorder")
-        sys.meta_path.insert(0, _Watcher(os.environ["CLKERNELS_NOTES"], _observer))
-    # This file hides any sitecustomize that the environment has of its own. It must not start an outer observer.
-    _rest = [entry for entry in sys.path if not os.path.isdir(os.path.join(entry, _COPY))]
-    _hidden = importlib.machinery.PathFinder.find_spec("sitecustomize", _rest)
-    if _hidden and _hidden.loader:
-        _hidden.loader.exec_module(importlib.util.module_from_spec(_hidden))
+        _observe(os.environ["CLKERNELS_NOTES"], os.environ.get("CLKERNELS_OBSERVER", "recorder"))
+    _give_way()

@@ -7,41 +7,68 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import notes
+from ..compiler.drivers.pocl import cache_trouble
+from ..runtime.origin import Code
+from . import description, notes
+from .command import observed
 from .notes import Note
 
-RECORD = "record this command, with `clkernels record --append -- COMMAND`, and build or pack again"
 NO_JIT = "set `jit = false`, or pack with `--no-jit`, so that a launch that was not recorded compiles nothing"
-# By a phrase in the reason for a miss, which is the same in every release. The first that matches counts.
+# What would turn each kind of miss into a hit. {record} is the command to record with.
+_RECORD = "record this command, with `{record} --append -- COMMAND`, and build or pack again"
 _STEPS = {
-    "PYTHONHASHSEED": "set PYTHONHASHSEED=0 for every run, in case the text changes from run to run. Then " + RECORD,
-    "no bundle was asked": "record this command with `clkernels record`, then `clkernels pack` it and install that",
-    "has no variant": "add that variant to `defines` in [tool.clkernels]",
-    "no program with this text": RECORD,
-    "other options": RECORD,
-    "a header that it includes differs": RECORD,
-    "no binary fits": "build for this device too: add it to `targets`, or build on such a machine",
-    "its files have changed": "run `clkernels build`",
-    "CLKERNELS_LOAD": "unset CLKERNELS_LOAD",
-    "PYOPENCL_BUILD_OPTIONS": "unset PYOPENCL_BUILD_OPTIONS",
-    "changes the driver's code": "unset the variable that the reason names",
-    "missing or damaged": "reinstall the package",
+    Code.NO_BUNDLE: "record this command with `{record}`, then `clkernels pack` it and install that",
+    Code.NO_PROGRAM: _RECORD,
+    Code.OTHER_OPTIONS: _RECORD,
+    Code.OTHER_HEADER: _RECORD,
+    Code.OTHER_NUMBER: (
+        "note that the program depends on the data, as only a number differs, so each value needs its own recording. "
+        f"Pass the number as an argument of the kernel, or {_RECORD}"
+    ),
+    Code.OTHER_ORDER: f"set PYTHONHASHSEED=0 for every run, in case the text changes from run to run. Then {_RECORD}",
+    Code.NO_VARIANT: "add that variant to `defines` in [tool.clkernels]",
+    Code.NO_BINARY: "build for this device too: add it to `targets`, or build on such a machine",
+    Code.STALE: "run `clkernels build`",
+    Code.FORCED_SOURCE: "unset CLKERNELS_LOAD",
+    Code.ADDED_OPTIONS: "unset PYOPENCL_BUILD_OPTIONS, and leave pyopencl's default options as they are",
+    Code.DRIVER_VARIABLE: "unset the variable that the reason names",
+    Code.DAMAGED: "reinstall the package",
 }
-_OTHER = "remove the cause that the reason names"
+# The runtimes of releases 0.1 and 0.2 give no code, and their sentences will never change.
+_RELEASED_PHRASES = {
+    "PYTHONHASHSEED": Code.OTHER_ORDER,
+    "has no variant": Code.NO_VARIANT,
+    "no program with this text": Code.NO_PROGRAM,
+    "other options": Code.OTHER_OPTIONS,
+    "a header that it includes differs": Code.OTHER_HEADER,
+    "no binary fits": Code.NO_BINARY,
+    "its files have changed": Code.STALE,
+    "CLKERNELS_LOAD": Code.FORCED_SOURCE,
+    "PYOPENCL_BUILD_OPTIONS": Code.ADDED_OPTIONS,
+    "changes the driver's code": Code.DRIVER_VARIABLE,
+    "missing or damaged": Code.DAMAGED,
+}
 
 
 @dataclass(frozen=True)
 class Build:
     kernels: list[str]
-    hit: bool
+    code: str
     reason: str
     caller: str
     seconds: float
+    gpus: list[str]  # the families of its devices
+
+    @property
+    def hit(self) -> bool:
+        return self.code == Code.HIT
 
     @property
     def step(self) -> str:
         """What would make this a hit."""
-        return next((step for phrase, step in _STEPS.items() if phrase in self.reason), _OTHER)
+        family = next((one for one in self.gpus if one in description.families()), None)
+        record = f"clkernels record --as {family}" if family else "clkernels record"
+        return _STEPS.get(self.code, "remove the cause that the reason names").format(record=record)
 
 
 @dataclass(frozen=True)
@@ -63,6 +90,8 @@ class CompiledLaunch:
 class Trace:
     builds: list[Build]
     launches: list[CompiledLaunch]
+    status: int  # of the command
+    warnings: list[str]
 
     def losses(self) -> dict[str, float]:
         """The seconds that each step would win back, the most first."""
@@ -75,19 +104,27 @@ class Trace:
         return dict(sorted(losses.items(), key=lambda loss: -loss[1]))
 
 
-def variables(cache: Path) -> dict[str, str]:
-    """Empty driver caches, as on a fresh machine. PoCL then leaves a file behind for each launch that it compiles."""
-    names = ("POCL_KERNEL_CACHE", "POCL_LEAVE_KERNEL_COMPILER_TEMP_FILES", "PYOPENCL_NO_CACHE", "CUDA_CACHE_DISABLE")
-    return {"POCL_CACHE_DIR": str(cache), **dict.fromkeys(names, "1")}
+def trace(command: Sequence[str]) -> Trace:
+    """Run a command, given as a program and its arguments, with empty driver caches, and say what compiled."""
+    with observed() as run:
+        cache = run.scratch / "pocl"
+        # With the second of these, PoCL leaves a file behind for each launch that it compiles.
+        switches = ("POCL_KERNEL_CACHE", "POCL_LEAVE_KERNEL_COMPILER_TEMP_FILES", "CUDA_CACHE_DISABLE")
+        variables = {"POCL_CACHE_DIR": str(cache), "NEO_CACHE_PERSISTENT": "0", **dict.fromkeys(switches, "1")}
+        status = run.run(command, "tracer", variables, lambda: None)
+        return Trace(*_gather(run.notes, cache), status, list(filter(None, [cache_trouble()])))
 
 
-def gather(folder: Path, cache: Path) -> Trace:
+def _build(note: Note) -> Build:
+    code, reason = note["code"], note["reason"]
+    if code == Code.UNKNOWN:
+        code = next((one for phrase, one in _RELEASED_PHRASES.items() if phrase in reason), code)
+    return Build(note["kernels"], code, reason, note["caller"], note["seconds"], note["gpus"])
+
+
+def _gather(folder: Path, cache: Path) -> tuple[list[Build], list[CompiledLaunch]]:
     noted = sorted(notes.read(folder)[0], key=lambda note: note["at"])
-    builds = {
-        note["program"]: Build(note["kernels"], note["hit"], note["reason"], note["caller"], note["seconds"])
-        for note in noted
-        if "program" in note
-    }
+    builds = {note["program"]: _build(note) for note in noted if "program" in note}
     launches, previous_end = [], 0.0
     for end, middle, kernel, shape in sorted(_compilations(cache)):
         note = _launch_of(kernel, shape, middle, noted)
@@ -96,7 +133,7 @@ def gather(folder: Path, cache: Path) -> Trace:
             name, build = (note["launch"][0], builds.get(note["of"])) if note else (kernel, None)
             launches.append(CompiledLaunch(name, shape, max(end - start, 0), build))
         previous_end = end
-    return Trace(list(builds.values()), launches)
+    return list(builds.values()), launches
 
 
 def _compilations(cache: Path) -> Iterator[tuple[float, float, str, str]]:

@@ -10,7 +10,9 @@ import functools
 import itertools
 import logging
 import os
+import site
 import sys
+import sysconfig
 import threading
 import time
 from collections.abc import Callable
@@ -19,12 +21,11 @@ from typing import Any
 
 import pyopencl as cl
 
-from ..runtime import internals, repair
-from ..runtime.origin import ORIGIN, log
+from ..runtime import internals
+from ..runtime.origin import ORIGIN, Code, log
 from ..settings.launch import Launch
-from . import launches, notes
+from . import hooks, notes
 
-NO_BUNDLE = "no bundle was asked for it"
 COMPILED_APART = "it is compiled and linked in separate steps, which no bundle can serve"
 _PLUMBING = ("pyopencl", "pytools", "setuptools_clkernels", "functools", "contextlib")
 
@@ -56,22 +57,25 @@ class _Tracer:
 
     def hit(self, program: cl.Program, *unused: object) -> None:
         origin, events = vars(program).get(ORIGIN), self.lookup.events
-        self.note(program, True, origin.reason if origin else events[-1].getMessage() if events else "loaded a binary")
+        reason = origin.reason if origin else events[-1].getMessage() if events else "loaded a binary"
+        self.note(program, Code.HIT, reason)
 
     def miss(self, program: cl.Program) -> None:
         events = [event for event in self.lookup.events if event.levelno == logging.INFO]
         origins = [*(getattr(event, "origin", None) for event in events), None if events else vars(program).get(ORIGIN)]
         if origin := next(filter(None, origins), None):
-            self.note(program, False, origin.reason)
-        else:  # release 0.1 has the reason only in the message
-            self.note(program, False, events[0].getMessage().partition("from source: ")[2] if events else NO_BUNDLE)
+            self.note(program, getattr(origin, "code", Code.UNKNOWN), origin.reason)
+        elif events:  # release 0.1 has the reason only in the message
+            self.note(program, Code.UNKNOWN, events[0].getMessage().partition("from source: ")[2])
+        else:
+            self.note(program, Code.NO_BUNDLE, "no bundle was asked for it")
 
-    def note(self, program: cl.Program, hit: bool, reason: str) -> None:
+    def note(self, program: cl.Program, code: str, reason: str) -> None:
         seconds = time.perf_counter() - (self.lookup.started or time.perf_counter())
         self.lookup.events, self.lookup.started = [], None
         self.ids[program.int_ptr] = program_id = f"{os.getpid()}-{next(self.numbers)}"
-        facts = {"kernels": _kernels(program), "hit": hit, "reason": reason, "caller": _caller(), "seconds": seconds}
-        notes.write(self.folder, program=program_id, at=time.time(), **facts)
+        facts = {"kernels": _kernels(program), "code": code, "reason": reason, "caller": _caller(), "seconds": seconds}
+        notes.write(self.folder, program=program_id, at=time.time(), gpus=hooks.families_of(program.devices), **facts)
 
     def launched(self, kernel: cl.Kernel, launch: Launch, global_size: tuple[int, ...], at: float) -> None:
         program_id = self.ids.get(kernel.program.int_ptr)
@@ -83,7 +87,7 @@ class _Tracer:
     def timed(self, method: Callable[..., Any], done: Callable[[cl.Program], None]) -> Callable[..., Any]:
         @functools.wraps(method)
         def timed_method(program: cl.Program, *args: Any, **kwargs: Any) -> Any:
-            repair.mend_all(internals.context_of(program))
+            hooks.prepare_devices(program)
             self.start_clock()
             try:
                 result = method(program, *args, **kwargs)
@@ -106,13 +110,17 @@ def _kernels(program: cl.Program) -> list[str]:
 
 
 def _caller() -> str:
+    """The innermost line of the user's own code. If all of it is installed, the line that called pyopencl."""
+    places = [*site.getsitepackages(), site.getusersitepackages(), *map(sysconfig.get_path, ("stdlib", "scripts"))]
+    installed, lines = ("<frozen", *(os.path.join(place, "") for place in places)), []
     frame: FrameType | None = sys._getframe()
     while frame:
         parts = str(frame.f_globals.get("__name__")).split(".")
         if parts[0] not in _PLUMBING and not any(part.startswith("_clkernels") for part in parts):
-            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+            lines.append(f"{frame.f_code.co_filename}:{frame.f_lineno}")
         frame = frame.f_back
-    return "unknown"
+    own = [line for line in lines if not line.startswith(installed) and "site-packages" not in line]
+    return next(iter(own or lines), "unknown")
 
 
 def install(folder: str) -> None:
@@ -124,6 +132,7 @@ def install(folder: str) -> None:
     program_class: Any = cl.Program
     program_class.build = tracer.timed(cl.Program.build, tracer.miss)
     program_class.compile = tracer.timed(
-        cl.Program.compile, lambda program: tracer.note(program, False, COMPILED_APART)
+        cl.Program.compile, lambda program: tracer.note(program, Code.NO_KEY, COMPILED_APART)
     )
-    launches.watch(tracer.launched)
+    hooks.before_loading_binaries(tracer.start_clock)  # a hit of `kernels.program` goes through no `build`
+    hooks.watch(tracer.launched)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from ..errors import ConfigError
-from ..runtime.text.tree import DiskTree
+from ..runtime.tree import DiskTree
 from ..runtime.variants import suggest
 from ..settings.config import Config, ProgramTable
 from ..settings.pyproject import TABLE

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..errors import ConfigError
-from ..runtime.text.names import kernel_names
+from ..runtime.directives import kernel_names
 from ..runtime.variants import suggest
 from .programs import Plan
 

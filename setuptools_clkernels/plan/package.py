@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from ..errors import ConfigError
 from ..runtime.variants import suggest
 from ..settings.config import Config
@@ -58,7 +60,7 @@ def _is_namespace(folder: Path) -> bool:
 
 
 def _letters(name: str) -> str:
-    return re.sub(r"[-_.]", "", name.lower())
+    return canonicalize_name(name).replace("-", "")
 
 
 def on_disk(config: Config, pyproject: dict[str, Any]) -> Packages:

@@ -24,7 +24,7 @@ def _is_copy(root: Path, path: Path, pattern: str) -> bool:
     return (
         (path.parts[:1] == ("build",) and not pattern.removeprefix("./").startswith("build/"))
         or ("site-packages" in path.parts and "site-packages" not in pattern)
-        or (path.parent.name == "sources" and is_bundle(root / path.parent.parent))
+        or (path.parent.name in ("sources", "flat") and is_bundle(root / path.parent.parent))
     )
 
 

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import random
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from ..errors import ConfigError, Error
+from ..runtime.drivers import driver_of_target, family_of
+from ..runtime.drivers.base import Target
 from ..runtime.errors import SourceError
-from ..runtime.text.flatten import flatten
-from ..runtime.text.keys import text_key, tree_key
-from ..runtime.text.options import is_plain, sort_defines
-from ..runtime.variants import axes, label
+from ..runtime.keys import is_plain, sort_defines, text_key, tree_key
+from ..runtime.variants import axes, define_lines, label
 from ..settings.config import Config
 from ..settings.launch import Launch
 from ..settings.pyproject import TABLE
-from . import recording
+from . import patterns, recording
 from .declarations import Declaration, declarations
-from .recording import Recorded
+from .flatten import checked_key, flatten
+from .flatten.questions import UNANSWERED
+from .recording import HOST, RecordedProgram
 
 MAX_TOTAL_SIZE = 1 << 30
 _SAMPLE = 16  # variants of a program, from which the size of them all is estimated
@@ -42,25 +45,28 @@ class Program:
     requires: frozenset[str] = frozenset()
     jit: bool = True
     declared: bool = True
+    families: frozenset[str] = frozenset([HOST])  # what it was recorded as
 
     @property
     def launches(self) -> frozenset[Launch]:
         return self.listed_launches | self.recorded_launches
 
-    def suits(self, abilities: Collection[str]) -> bool:
-        return all(need in abilities for need in self.requires)
+    def suits(self, target: Target) -> bool:
+        is_wanted = HOST in self.families or family_of(target.platform) in self.families
+        return is_wanted and self.requires.issubset(target.abilities)
 
 
 @dataclass(frozen=True)
 class Declared:
     declaration: Declaration
     variants: list[tuple[dict[str, str], str]]  # the defines and the key of each
+    flat: str | None  # the text that each variant is, after its #define lines. None if a define chooses a header.
 
 
 @dataclass
 class Plan:
     declared: list[Declared] = field(default_factory=list)
-    recorded: dict[str, Recorded] = field(default_factory=dict)  # those that no declared program has the key of
+    recorded: dict[str, RecordedProgram] = field(default_factory=dict)  # those that no declared program has the key of
     programs: dict[str, Program] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)  # other keys that programs answer to
     warnings: list[str] = field(default_factory=list)
@@ -74,6 +80,7 @@ class Plan:
                 recorded_launches=twin.recorded_launches | program.recorded_launches,
                 requires=twin.requires & program.requires if program.declared else twin.requires,
                 jit=twin.jit and program.jit if program.declared else twin.jit,
+                families=twin.families | program.families,
             )
         self.programs[program.key] = program
         self.size += len(program.text)
@@ -97,6 +104,13 @@ def make_plan(config: Config, *, recordings_optional: bool = False) -> Plan:
         except Error:
             if not recordings_optional:
                 raise
+    for family in gpu_families(config) if plan.recorded else ():
+        if not any(family in program.families for program in plan.programs.values()):
+            plan.warnings.append(
+                f"the target {family} is a GPU, but no recording says that it was made as one. Libraries shape their "
+                f"kernels by the device, so many may miss there. Run `clkernels record --append --as {family} -- "
+                "COMMAND`, which needs no card."
+            )
     if not plan.programs and not config.recordings:
         raise ConfigError(TABLE, 'it declares no program. Add, say, files = ["mypkg/kernels/*.cl"], or recordings.')
     return plan
@@ -125,18 +139,31 @@ def _declare(plan: Plan, declaration: Declaration) -> None:
     settings, tree, matrix = declaration.table.settings, declaration.tree, declaration.matrix()
     varying, options = axes(matrix), settings.options
     common = Program("", "", "", options, frozenset(settings.local_sizes), requires=frozenset(settings.requires))
-    variants = []
+    variants, texts = [], set()
     for defines in matrix:
         text = flatten(tree, defines, options)
         key = text_key(text, options)
         variants.append((defines, key))
+        texts.add(text.removeprefix(define_lines(defines)))
         plan.add(replace(common, key=key, label=label(declaration.name, defines, varying), text=text, jit=settings.jit))
         plan.alias(text_key(text, sort_defines(options)), key)
         if (flags := _as_options(declaration, defines)) is not None:
             with suppress(SourceError):
-                plan.alias(tree_key(tree, sort_defines(flags)), key)
-    list(tree.walk())  # defines that no variant has may need headers that no variant reached
-    plan.declared.append(Declared(declaration, variants))
+                plan.alias(checked_key(tree, sort_defines(flags)), key)
+    flat = _common_text(declaration, texts)
+    plan.declared.append(Declared(declaration, variants, flat))
+
+
+def _common_text(declaration: Declaration, texts: set[str]) -> str | None:
+    """The text to put any defines before, if they have no say in which headers it holds. `texts` are the variants'."""
+    # This also finds the headers that no variant reached, which other defines may need.
+    if any("" in named for _, named in list(declaration.tree.walk())):
+        return None
+    try:
+        flat = flatten(declaration.tree, {}, declaration.table.settings.options)
+    except SourceError:
+        return None
+    return flat if texts == {flat} and UNANSWERED not in flat else None
 
 
 def _as_options(declaration: Declaration, defines: Mapping[str, str]) -> list[str] | None:
@@ -161,4 +188,27 @@ def _replay(plan: Plan, config: Config, found: recording.Recording) -> None:
             plan.recorded[key] = recorded
         plan.alias(sorted_key, key)
         program = Program(key, recorded.label(key), text, recorded.options, jit=config.defaults.jit, declared=False)
-        plan.add(replace(program, recorded_launches=frozenset(recorded.launches)))
+        on_host = recorded.launches - recorded.card_launches
+        plan.add(replace(program, recorded_launches=on_host, families=recorded.families))
+
+
+def gpu_families(config: Config) -> list[str]:
+    """Those that the targets name."""
+    drivers = filter(None, map(driver_of_target, config.targets))
+    return sorted({driver.family for driver in drivers if driver.family})
+
+
+def inputs(config: Config, *, recordings_optional: bool) -> set[Path]:
+    """The project's files that a build reads. An sdist needs them in order to give the same wheel."""
+    # Excluded files too, or an sdist could lack all that some pattern matches.
+    paths = {config.root / path for pattern in config.files for path in patterns.matches(config.root, pattern)}
+    paths.update(recording.find(config, optional=recordings_optional))
+    for declaration in declarations(config, strict=False):
+        tree = declaration.tree
+        if any("" in named for _, named in list(tree.walk())):  # a header is named by a macro
+            check_size([declaration])
+            for defines in declaration.matrix():
+                flatten(tree, defines, declaration.table.settings.options)
+            list(tree.walk())
+        paths.update(map(Path, tree.spelled))
+    return set(filter(Path.is_file, paths))

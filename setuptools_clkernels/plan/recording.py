@@ -4,34 +4,46 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ..errors import BuildError
-from ..runtime.checksums import checksum
+from ..runtime.directives import kernel_names
 from ..runtime.errors import SourceError
-from ..runtime.text.keys import tree_key
-from ..runtime.text.names import kernel_names
-from ..runtime.text.options import sort_defines
-from ..runtime.text.tree import TEXT, Tree
+from ..runtime.keys import sort_defines, tree_key
+from ..runtime.manifest import checksum
+from ..runtime.tree import TEXT, Tree
 from ..settings.config import Config
 from ..settings.launch import Launch
 from ..settings.pyproject import TABLE
 from . import patterns
+from .flatten import checked_key
 
 KIND = "setuptools-clkernels recording"
 FORMAT = 1
+HOST = "host"  # among what a program was recorded as: a real device. Such a program is compiled for every target.
+MAX_SIZE = 256 << 20
 REMEDY = "Make it with `clkernels record`."
 
 
 @dataclass(frozen=True)
-class Recorded:
+class RecordedProgram:
     tree: Tree
     options: tuple[str, ...]
-    launches: set[Launch]
+    launches: frozenset[Launch]
     forced: tuple[str, ...] = ()  # those of the options that came from PYOPENCL_BUILD_OPTIONS
+    families: frozenset[str] = frozenset([HOST])  # what it was recorded as: HOST, "nvidia" and so on
+    card_launches: frozenset[Launch] = frozenset()  # those that were seen only under a description
+
+    def joined(self, other: RecordedProgram) -> RecordedProgram:
+        """Of two recordings of one program. The order of the two makes no difference."""
+        first = min(self, other, key=lambda one: json.dumps([one.tree.texts, one.tree.links, one.forced]))
+        launches = self.launches | other.launches
+        on_host = (self.launches - self.card_launches) | (other.launches - other.card_launches)
+        families = self.families | other.families
+        return replace(first, launches=launches, families=families, card_launches=launches - on_host)
 
     def own_options(self) -> list[str]:
         """Those that the caller gave."""
@@ -48,14 +60,16 @@ class Recorded:
 
 @dataclass
 class Recording:
-    programs: dict[str, Recorded] = field(default_factory=dict)  # by keys that are worked out from their texts
-    unusable: list[Recorded] = field(default_factory=list)  # an earlier release took these, but no key is sure of them
+    programs: dict[str, RecordedProgram] = field(default_factory=dict)  # by keys that are worked out from their texts
+    unusable: list[RecordedProgram] = field(
+        default_factory=list
+    )  # an earlier release took these, but they depend on more than their text
     warnings: list[str] = field(default_factory=list)
 
-    def add(self, key: str, recorded: Recorded) -> None:
-        self.programs.setdefault(key, replace(recorded, launches=set())).launches.update(recorded.launches)
+    def add(self, key: str, recorded: RecordedProgram) -> None:
+        self.programs[key] = self.programs[key].joined(recorded) if key in self.programs else recorded
 
-    def by_sorted_options(self) -> dict[str, Recorded]:
+    def by_sorted_options(self) -> dict[str, RecordedProgram]:
         """All its programs. Those that differ only in the order of their -D options are made one."""
         merged = Recording()
         for recorded in self.programs.values():
@@ -82,6 +96,11 @@ def is_recording(path: Path) -> bool:
 
 def read(path: Path) -> Recording:
     try:
+        if (size := path.stat().st_size) > MAX_SIZE:
+            raise BuildError(
+                f"{path} has {size:,} bytes, which passes the limit of {MAX_SIZE >> 20} MiB for a recording. "
+                "Record fewer programs in each file."
+            )
         document = json.loads(path.read_text(encoding="utf-8-sig"))
         if document["kind"] != KIND:
             raise ValueError("it is another kind of file")
@@ -93,13 +112,15 @@ def read(path: Path) -> Recording:
         found = Recording()
         for recorded in map(_decoded, document["programs"]):
             try:
-                found.add(tree_key(recorded.tree, recorded.options), recorded)
+                found.add(checked_key(recorded.tree, recorded.options), recorded)
             except SourceError as error:
                 found.unusable.append(recorded)
                 found.warnings.append(f"a program of {path} is left out, and will build from source: {error}")
         return found
     except OSError as error:
         raise BuildError(f"cannot read {path}: {error.strerror}. {REMEDY}") from None
+    except RecursionError:
+        raise BuildError(f"{path} is no recording, as it is nested more than six levels deep. {REMEDY}") from None
     except (ValueError, KeyError, TypeError, AttributeError) as error:  # JSON of any shape may be in the file
         raise BuildError(
             f"{path} is not a whole recording in UTF-8 ({type(error).__name__}: {error}). "
@@ -107,19 +128,46 @@ def read(path: Path) -> Recording:
         ) from None
 
 
-def _decoded(entry: Mapping[str, Any]) -> Recorded:
+def list_recording(path: Path) -> list[dict[str, Any]]:
+    """For each program of the recording at `path`: its kernels, launches, options and what it was recorded as."""
+    listed = [
+        {
+            "program": one.label(key),
+            "as": sorted(one.families),
+            "options": list(one.options),
+            "kernels": sorted({*kernel_names(one.tree.texts[TEXT]), *(launch.kernel for launch in one.launches)}),
+            "launches": described(one.launches),
+        }
+        for key, one in read(path).by_sorted_options().items()
+    ]
+    return sorted(listed, key=lambda entry: str(entry["program"]))
+
+
+def _decoded(entry: Mapping[str, Any]) -> RecordedProgram:
     files = entry["files"]
     texts = {name: "\n".join(file["text"]) for name, file in files.items()}
+    tree = Tree([TEXT], texts, {name: file["includes"] for name, file in files.items()})
+    launches, families = _launches(entry["launches"]), frozenset(_words(entry.get("as", [HOST])))
+    as_card = _launches(entry.get("card launches", {})) if HOST in families else launches
+    return RecordedProgram(tree, _words(entry["options"]), launches, _words(entry.get("forced", [])), families, as_card)
+
+
+def _words(listed: object) -> tuple[str, ...]:
+    if not (isinstance(listed, list) and all(isinstance(word, str) for word in listed)):
+        raise ValueError(f"{listed!r:.40} is not a list of strings")
+    return tuple(listed)
+
+
+def _launches(by_kernel: Mapping[str, Any]) -> frozenset[Launch]:
     launches = set()
-    for kernel, described in entry["launches"].items():
+    for kernel, described in by_kernel.items():
         for description in described:
             match = re.fullmatch(r"(local|global) ([1-9]\d*(?:x[1-9]\d*){0,2})( with offset)?", description)
             if not match or not kernel:
                 raise ValueError(f'"{description}" of "{kernel}" is not a launch')
             size = [int(extent) for extent in match[2].split("x")]
             launches.add(Launch.of(kernel, size if match[1] == "local" else None, size, bool(match[3])))
-    tree = Tree([TEXT], texts, {name: file["includes"] for name, file in files.items()})
-    return Recorded(tree, tuple(entry["options"]), launches, tuple(entry.get("forced", ())))
+    return frozenset(launches)
 
 
 def describe(launch: Launch) -> str:
@@ -127,18 +175,29 @@ def describe(launch: Launch) -> str:
     return f"{'local' if launch.local_size else 'global'} {size}{' with offset' if launch.offset else ''}"
 
 
-def _encoded(recorded: Recorded) -> dict[str, Any]:
-    launches: dict[str, list[str]] = {}
-    for launch in sorted(recorded.launches):
-        launches.setdefault(launch.kernel, []).append(describe(launch))
-    tree = recorded.tree
+def described(launches: Iterable[Launch]) -> dict[str, list[str]]:
+    """By kernel."""
+    found: dict[str, list[str]] = {}
+    for launch in sorted(launches):
+        found.setdefault(launch.kernel, []).append(describe(launch))
+    return found
+
+
+def _encoded(recorded: RecordedProgram) -> dict[str, Any]:
+    tree, families = recorded.tree, recorded.families
     files = {
         name: {"includes": tree.links.get(name, {}), "text": tree.texts[name].split("\n")} for name, _ in tree.walk()
     }
-    forced = {"forced": recorded.forced} if recorded.forced else {}
-    return {"launches": launches, "options": recorded.options, **forced, "files": files}
+    return {
+        **({"as": sorted(families)} if families != {HOST} else {}),
+        "launches": described(recorded.launches),
+        **({"card launches": described(recorded.card_launches)} if HOST in families and recorded.card_launches else {}),
+        "options": recorded.options,
+        **({"forced": recorded.forced} if recorded.forced else {}),
+        "files": files,
+    }
 
 
-def dumps(programs: Mapping[str, Recorded]) -> str:
+def dumps(programs: Mapping[str, RecordedProgram]) -> str:
     entries = [_encoded(programs[key]) for key in sorted(programs)]
     return json.dumps({"kind": KIND, "format": FORMAT, "programs": entries}, indent=1) + "\n"

@@ -1,4 +1,4 @@
-"""The public face of a bundle.
+"""The public interface of a bundle.
 
 Packages import this at start-up, perhaps before a fork or without OpenCL. So it imports next to nothing,
 and each method imports what it needs.
@@ -14,24 +14,28 @@ from .errors import BundleError, Error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Mapping, Sequence
 
-    import pyopencl as cl
+    from pyopencl import Context, Program
 
     from .bundle import Bundle
-    from .internals import Options
     from .loader import Loader
     from .origin import Origin
 
     Defines = Mapping[str, str | int | float] | None
+    Options = str | Sequence[str] | None
+    Undo = Callable[[], None] | None
+else:  # run-time type checkers, such as beartype, evaluate annotations
+    Bundle = Context = Defines = Loader = Options = Origin = Program = Undo = object
 
 FOLDER = "_clkernels"
+PACK_PREFIX = "_clkernels_pack_"  # of the package that holds a pack's bundle
 
 
 class Interception:
     """An `intercept()` in force. It ends at `stop()` or with its `with` block, and otherwise never."""
 
-    def __init__(self, undo: Callable[[], None] | None) -> None:
+    def __init__(self, undo: Undo) -> None:
         self._undo = undo
 
     def stop(self) -> None:
@@ -53,8 +57,9 @@ class Kernels:
         self._folder = os.path.abspath(folder)
         self._archive: str | None = getattr(importer, "archive", None)  # set by a zip import
         self._lock = _thread.RLock()
-        self._opened: Loader | None = None
-        self._context: tuple[int, cl.Context] | None = None
+        self._opened: Bundle | None = None
+        self._made_loader: Loader | None = None
+        self._context: tuple[int, Context] | None = None
 
     def __repr__(self) -> str:
         return f"<Kernels of {self._folder}>"
@@ -66,9 +71,10 @@ class Kernels:
         return _reopened, (self._folder, self._archive)
 
     @property
-    def context(self) -> cl.Context:
+    def context(self) -> Context:
         """The default context: made once, on the device that PYOPENCL_CTX names or else the first."""
-        from .context import default_context
+        _require_pyopencl()
+        from .loader import default_context
 
         with self._lock:
             if self._context is None:
@@ -86,29 +92,52 @@ class Kernels:
         """The names of the declared programs."""
         return sorted(self._bundle.manifest.programs)
 
-    def program(self, name: str, ctx: cl.Context | None = None, defines: Defines = None) -> cl.Program:
-        """A new, built program: the variant of `name` that `defines` selects."""
-        variant = self._bundle.variant(name, defines or {})
-        return self._loader.program(variant, self.context if ctx is None else ctx)
+    def program(self, name: str, ctx: Context | None = None, defines: Defines = None) -> Program:
+        """A new, built program.
 
-    def build(self, ctx: cl.Context, source: str | bytes, options: Options = None) -> cl.Program:
-        """Like `pyopencl.Program(ctx, source).build(options)`, from a binary if the bundle has one."""
-        return self._loader.build(ctx, source, options)
+        Args:
+            name: the name of a declared program, which by default is its file's stem.
+            ctx: the context to build it in. The default is `self.context`.
+            defines: macros by name. They must give a value for each define that tells variants apart.
+
+        Raises:
+            UsageError: the name or a define is wrong.
+            MissError: no binary fits, and CLKERNELS_LOAD is "binary".
+        """
+        bundle = self._bundle
+        variant = bundle.variant(name, defines or {})
+        context = self.context if ctx is None else ctx
+        return self._loader.obtain(variant, context, lambda: bundle.source(variant), variant.program.options)
+
+    def build(self, ctx: Context, source: str | bytes, options: Options = None) -> Program:
+        """Like `pyopencl.Program(ctx, source).build(options)`, from a binary if the bundle has one.
+
+        Args:
+            ctx: the context to build it in.
+            source: the program's text.
+            options: build options, as one string or a list of them.
+        """
+        from .decision import Text
+
+        return self._loader.obtain(Text(source, options), ctx, lambda: source, options)
 
     def source(self, name: str, defines: Defines = None) -> str:
-        """A program's whole text, with its defines and headers in place."""
+        """A program's whole text, with its defines and headers in place. The arguments are as for `program`."""
         return self._bundle.source(self._bundle.variant(name, defines or {}))
 
-    def origin(self, program: cl.Program) -> Origin:
-        """Whether a binary or source is behind `program`, and why."""
-        from .origin import ORIGIN, Origin
+    def origin(self, program: Program) -> Origin:
+        """Whether a binary or source is behind `program`, and why. It may have come from any bundle."""
+        from . import origin
 
-        return vars(program).get(ORIGIN) or Origin("this program did not come from a bundle")
+        found = vars(program).get(origin.ORIGIN)
+        if found is None:
+            return origin.Origin("this program did not come from a bundle", code=origin.Code.NO_BUNDLE)
+        return found if hasattr(type(found), "code") else origin.Origin(found.reason, found.tier)  # of 0.1 or 0.2
 
     def intercept(self) -> Interception:
         """Make pyopencl's `Program.build` look here first. Without pyopencl, do nothing."""
         try:
-            loader = self._loader
+            self._bundle  # noqa: B018
         except BundleError as error:
             import warnings
 
@@ -120,20 +149,35 @@ class Kernels:
             return Interception(None)
         from .intercept import start
 
-        return Interception(start(loader))
+        return Interception(start(self._loader))
 
     @property
     def _bundle(self) -> Bundle:
-        return self._loader.bundle
+        if self._opened is None:
+            from . import bundle
+
+            self._opened = bundle.Bundle.open(self._folder, self._archive)
+        return self._opened
 
     @property
     def _loader(self) -> Loader:
-        if self._opened is None:
-            from .bundle import Bundle
-            from .loader import Loader
+        if self._made_loader is None:
+            from . import loader
 
-            self._opened = Loader(Bundle.open(self._folder, self._archive))
-        return self._opened
+            self._made_loader = loader.Loader(self._bundle)
+        return self._made_loader
+
+
+def _require_pyopencl() -> None:
+    try:
+        import pyopencl  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise Error(f"OpenCL programs need pyopencl ({error}). Run: pip install pyopencl") from error
+    except ImportError as error:
+        raise Error(
+            f"pyopencl is installed, but can't be imported ({error}). Releases before 2024.2.7 do not work "
+            "with numpy 2. Run: pip install --upgrade pyopencl"
+        ) from error
 
 
 def _packages_own() -> object:
@@ -147,22 +191,32 @@ def _reopened(folder: str, archive: str | None) -> Kernels:
 
 
 def locate(package: str) -> tuple[str, object]:
-    """The bundle folder of an installed package, and its importer. The package itself is not imported."""
+    """The bundle folder of an installed package or pack, and its importer. The package itself is not imported."""
     from importlib.util import find_spec
 
-    try:
-        spec = find_spec(package)
-    except (ImportError, ValueError):
-        spec = None
-    if spec is None or not spec.submodule_search_locations:
+    found: list[tuple[str, object]] = []
+    for name in (package, PACK_PREFIX + package):
+        try:
+            spec = find_spec(name)
+        except (ImportError, ValueError):
+            continue
+        if spec:
+            found += [(os.path.join(place, FOLDER), spec.loader) for place in spec.submodule_search_locations or ()]
+    if not found:
         raise BundleError(f'no package "{package}" is installed. To name a folder, write it as ./{package}')
-    folders = [os.path.join(place, FOLDER) for place in spec.submodule_search_locations]
-    return next(filter(os.path.isdir, folders), folders[0]), spec.loader
+    return next((one for one in found if os.path.isdir(one[0])), found[-1])
 
 
 def load(where: str | os.PathLike[str]) -> Kernels:
-    """Open the bundle of an installed package, by name, or a bundle's folder, by path."""
+    """Open a bundle.
+
+    Args:
+        where: the name of an installed package or pack, or the path of a bundle's folder.
+
+    Raises:
+        BundleError: there is no bundle there, or it is damaged.
+    """
     is_name = isinstance(where, str) and "/" not in where and os.sep not in where
     kernels = Kernels(*locate(os.fspath(where))) if is_name else Kernels(os.fspath(where))
-    kernels._loader  # noqa: B018 - read the manifest now, so that a wrong place is an error here
+    kernels._bundle  # noqa: B018 - read the manifest now, so that a wrong place is an error here
     return kernels

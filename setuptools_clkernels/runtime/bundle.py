@@ -2,39 +2,30 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
+import re
 import sys
+import warnings
 import zlib
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import variants
-from .checksums import checksum, quick_checksum
-from .errors import BundleError, UsageError
-from .manifest import FORMAT, MANIFEST, File, Manifest, NewerFormat, Program
+from .errors import SourceError, UsageError
+from .manifest import MANIFEST, DeclaredProgram, File, Manifest, checksum, damaged, quick_checksum
 
-if TYPE_CHECKING:
-    from .text.tree import Tree
+# What `flatten` writes before a macro that it takes for an include guard, so that a wrong guess can't pass.
+GUARD_ERROR = "#error clkernels took this for an include guard"
 
 
 class Variant:
     """A declared program with all its defines settled. `key` is None if the build had no such variant."""
 
-    def __init__(self, label: str, program: Program, defines: dict[str, str], key: str | None) -> None:
-        self.label, self.program, self.defines, self.key = label, program, defines, key
-
-
-class Recorded:
-    """A recorded program, as its caller built it."""
-
-    def __init__(self, entry: dict[str, Any]) -> None:
-        from .text.tree import TEXT, Tree
-
-        self.tree = Tree([TEXT], entry["texts"], entry["links"])
-        self.options: list[str] = entry["options"]  # the caller's own
-        self.forced: list[str] = entry["forced"]  # those that pyopencl added, from PYOPENCL_BUILD_OPTIONS
+    def __init__(self, name: str, label: str, program: DeclaredProgram, defines: dict[str, str], key: str | None):
+        self.name, self.label, self.program, self.defines, self.key = name, label, program, defines, key
 
 
 class Bundle:
@@ -42,14 +33,9 @@ class Bundle:
         """`read` gives the content of a file by its path within the bundle, or raises OSError."""
         self.place, self._read = place, read
         try:
-            self.manifest = Manifest(read(MANIFEST))
-        except (OSError, ValueError) as error:
-            raise self._damaged(MANIFEST, error) from None
-        except NewerFormat as newer:
-            raise BundleError(
-                f"{place} has format {newer}, which is newer than format {FORMAT} of this runtime. "
-                "Upgrade setuptools-clkernels, or reinstall the package."
-            ) from None
+            self.manifest = Manifest(read(MANIFEST), place)
+        except (OSError, ValueError, RecursionError) as error:
+            raise damaged(place, MANIFEST, error) from None
 
     @classmethod
     def open(cls, folder: str, archive: str | None = None) -> Bundle:
@@ -64,14 +50,14 @@ class Bundle:
     def content(self, file: File, crc32: int | None = None) -> bytes:
         """A file, if it is whole. A matching `crc32` spares the SHA-256."""
         if any(part in ("", ".", "..") or "\\" in part or ":" in part for part in file.path.split("/")):
-            raise self._damaged(MANIFEST, f"it names {file.path}, which is outside the bundle")
+            raise damaged(self.place, MANIFEST, f"it names {file.path}, which is outside the bundle")
         try:
             content = self._read(file.path)
         except (OSError, ValueError) as error:
-            raise self._damaged(file.path, error) from None
+            raise damaged(self.place, file.path, error) from None
         vouched = crc32 is not None and (len(content), quick_checksum(content, file.sha256)) == (file.size, crc32)
         if not vouched and checksum(content) != file.sha256:
-            raise self._damaged(file.path, "its checksum differs")
+            raise damaged(self.place, file.path, "its checksum differs")
         return content
 
     def variant(self, name: str, given: Mapping[str, object]) -> Variant:
@@ -86,61 +72,108 @@ class Bundle:
         program = programs[name]
         defines = variants.select(name, program.variants, given)
         key = program.keys[program.variants.index(defines)] if defines in program.variants else None
-        return Variant(variants.label(name, defines, given), program, defines, key)
+        return Variant(name, variants.label(name, defines, given), program, defines, key)
 
     def listed_variants(self) -> list[Variant]:
         found = []
         for name, program in sorted(self.manifest.programs.items()):
             varying = variants.axes(program.variants)
             for defines, key in zip(program.variants, program.keys, strict=True):
-                found.append(Variant(variants.label(name, defines, varying), program, defines, key))
+                found.append(Variant(name, variants.label(name, defines, varying), program, defines, key))
         return found
 
     @cached_property
-    def recorded(self) -> dict[str, Recorded]:
-        """By key. Only explanations need these. A bundle of release 0.1 has none."""
-        entries = json.loads(self.content(self.manifest.texts)) if self.manifest.texts else {}
-        return {key: Recorded(entry) for key, entry in entries.items()}
+    def recorded(self) -> dict[str, dict[str, Any]]:
+        """The "texts", "links", "options" and "forced" options of recorded programs, by key. Release 0.1 kept none."""
+        return dict(json.loads(self.content(self.manifest.texts))) if self.manifest.texts else {}
 
     @cached_property
     def key_prefixes(self) -> set[str]:
         """How the keys begin, for each known text, and for each known text with its options."""
-        from .text.keys import STEM_DIGITS, TEXT_DIGITS
+        from .keys import STEM_DIGITS, TEXT_DIGITS
 
         keys = (*self.manifest.binaries, *self.manifest.aliases)
         return {key[:digits] for key in keys for digits in (TEXT_DIGITS, STEM_DIGITS)}
 
-    def live_root(self) -> str | None:
-        """The project's folder, if this bundle was built in place and is still there."""
-        if not self.manifest.project:
-            return None
-        from .live import project_root
-
-        return project_root(self.place, self.manifest.project)
+    def texts(self, program: DeclaredProgram) -> dict[str, str]:
+        """A program's files, by name."""
+        return {name: self.content(file).decode() for name, file in program.files.items()}
 
     def source(self, variant: Variant) -> str:
-        from .text.flatten import flatten
-        from .text.options import options_in_force
-        from .text.tree import DiskTree
+        """A variant's whole text: its #define lines, and then its files with their headers in place."""
+        from .keys import options_in_force
+        from .tree import DiskTree, Tree
 
         program, root = variant.program, self.live_root()
-        tree = DiskTree.of_files(root, program.live_sources, program.live_include_dirs) if root else self.tree(program)
-        return flatten(tree, variant.defines, options_in_force(program.options)[0])
+        flags = options_in_force(program.options)[0]
+        if program.flat and not root:
+            return _with_defines(self.content(program.flat).decode(), variant, flags[len(program.options) :])
+        if not (module := flattener()):  # the bundle is another package's, and its own runtime has one
+            return str(_runtime_in(self.place).Kernels(self.place).source(variant.name, variant.defines))
+        if root:
+            tree: Tree = DiskTree.of_files(root, program.live_sources, program.live_include_dirs)
+        else:
+            tree = Tree(program.sources, self.texts(program), program.links)
+        return str(module.flatten(tree, variant.defines, flags))
 
-    def tree(self, program: Program) -> Tree:
-        """A program's files as they were shipped."""
-        from .text.tree import Tree
+    def live_root(self) -> str | None:
+        """The project's folder, if the bundle was built in place and is still there. Its files then count."""
+        if not (project := self.manifest.project):
+            return None
+        root = os.path.abspath(os.path.join(self.place, project.get("root", "")))
+        try:
+            pyproject = _read_file(os.path.join(root, "pyproject.toml"))
+        except OSError:
+            return None
+        if b"clkernels" not in pyproject:
+            return None
+        if "settings" in project and _has_changed(pyproject, project["settings"]):
+            warnings.warn(
+                f"[tool.clkernels] in {root} has changed since its bundle was made, and the earlier table is "
+                "still in use. Run `clkernels build` there.",
+                stacklevel=1,
+            )
+        return root
 
-        texts = {name: self.content(file).decode() for name, file in program.files.items()}
-        return Tree(program.sources, texts, program.links)
 
-    def _damaged(self, name: str, cause: object) -> BundleError:
-        if isinstance(cause, OSError):
-            cause = cause.strerror or cause
-        remedy = "Reinstall the package, or build the bundle again."
-        if getattr(sys, "frozen", False):
-            remedy = f"Freeze the application again, with PyInstaller's --collect-data {__name__.partition('.')[0]}."
-        return BundleError(f"{os.path.join(self.place, name)} is missing or damaged ({cause}). {remedy}")
+def flattener() -> Any:
+    """The package `flatten`, or None. Only a bundle that needs it has a copy."""
+    name = "..plan.flatten" if __package__.endswith(".runtime") else ".flatten"
+    try:
+        return importlib.import_module(name, __package__)
+    except ModuleNotFoundError:
+        return None
+
+
+def _runtime_in(folder: str) -> Any:
+    name = f"_clkernels_at_{checksum(os.fsencode(folder))[:12]}"
+    sys.modules.setdefault(name, type(sys)(name)).__path__ = [os.path.dirname(folder)]
+    return importlib.import_module(f"{name}.{os.path.basename(folder)}")
+
+
+def _with_defines(flat: str, variant: Variant, added_flags: list[str]) -> str:
+    if variant.key is None or added_flags:  # the build has not seen these macros
+        macros = " ".join([*variant.defines.values(), *added_flags])
+        if word := re.search(r"__has_(include|embed)|__(INCLUDE_LEVEL|BASE_FILE|TIMESTAMP)__|_Pragma.*once", macros):
+            raise SourceError(f"a macro of {variant.label} uses {word[0]}. List that value in [tool.clkernels].")
+        for name in [*variant.defines, *re.findall(r"-D(\w+)", " ".join(added_flags))]:
+            flat = re.sub(rf"(?m)^(#if .*\b{re.escape(name)}\b.*\n){GUARD_ERROR}$", r"\1", flat)
+    return variants.define_lines(variant.defines) + flat
+
+
+def table_checksum(table: object) -> str:
+    return checksum(ascii(table).encode())
+
+
+def _has_changed(pyproject: bytes, earlier: str) -> bool:
+    try:
+        toml = importlib.import_module("tomllib" if sys.version_info >= (3, 11) else "tomli")
+        tools = toml.loads(pyproject.decode("utf-8-sig")).get("tool")
+    except ImportError:  # Python 3.10, where the plugin is not installed
+        return False
+    except ValueError:
+        return True
+    return not isinstance(tools, dict) or table_checksum(tools.get("clkernels")) != earlier
 
 
 def _read_file(path: str) -> bytes:

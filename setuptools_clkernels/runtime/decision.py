@@ -1,83 +1,202 @@
-"""The one answer to "binary or source, and why?". The loader, interception and `clkernels inspect` all ask here."""
+"""Decides between a binary and source, and says why. The loader and `clkernels inspect` both ask here."""
 
+from __future__ import annotations
+
+import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import pocl_header
-from .bundle import Bundle
-from .environment import check_environment
-from .errors import BundleError
-from .identity import POCL, Device
-from .lookup import Request, find_key, label
+from . import internals
+from .bundle import Bundle, Variant, flattener
+from .drivers import differences, driver_of
+from .drivers.base import DeviceInfo, Refused
+from .errors import BundleError, SourceError, UsageError
 from .manifest import TIERS, Binary
-from .matching import differences, preference
-from .origin import Miss, Origin
+from .origin import Code, Explanation, Miss, Origin
 
 
-class Refused(Exception):
-    """The driver would not take a binary."""
+class Text:
+    """A program that is built at run time. If `is_declared`, another bundle has put its headers in place."""
+
+    def __init__(self, source: str | bytes, options: Any, is_declared: bool = False) -> None:
+        self.source, self.options, self.is_declared = source, options, is_declared
+
+
+class Replay:
+    """A recorded program, asked for again just as it was recorded."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+
+
+Request = Variant | Text | Replay
 
 
 class Decision:
     def __init__(self, origin: Origin, loaded: Any = None, damage: Sequence[str] = ()) -> None:
         self.origin = origin
         self.loaded = loaded  # what `load` gave, for a hit
-        self.damage = damage  # about binaries that failed their checksum
+        self.damage = damage  # a message for each binary that failed its checksum
 
 
-def decide(bundle: Bundle, request: Request, devices: Sequence[Device], load: Callable[[list[bytes]], Any]) -> Decision:
+def mode() -> str:
+    value = os.environ.get("CLKERNELS_LOAD", "").strip().lower() or "auto"
+    if value not in ("auto", "source", "binary"):
+        raise UsageError(f'CLKERNELS_LOAD is "{value}"; it must be auto, source or binary')
+    return value
+
+
+def decide(
+    bundle: Bundle, request: Request, devices: Sequence[DeviceInfo], load: Callable[[list[bytes]], Any]
+) -> Decision:
     """Call `load` with a binary for each device, the best first, until it doesn't raise Refused."""
     try:
-        check_environment()
-        binaries = bundle.manifest.binaries[find_key(bundle, request, devices)]
+        if mode() == "source":
+            raise Miss(Code.FORCED_SOURCE, "CLKERNELS_LOAD is source")
+        binaries = bundle.manifest.binaries[_find_key(bundle, request, devices)]
+        _check_environment(devices)
     except Miss as miss:
-        return Decision(Origin(miss.reason))
+        return Decision(miss.origin)
     choices = [fitting(binaries, device) for device in devices]
     for device, choice in zip(devices, choices, strict=True):
         if not choice:
             why = _why_none_fits(bundle, label(bundle, request), binaries, device)
-            return Decision(Origin(f"no binary fits {device.name}: {why}"))
+            return Decision(Origin(f"no binary fits {device.name}: {why}", code=Code.NO_BINARY))
 
-    damage, setbacks = [], []
+    damage, refusals = [], []
     for attempt in range(max(map(len, choices))):
         chosen = [choice[min(attempt, len(choice) - 1)] for choice in choices]
         try:
             loaded = load([content_for(bundle, *pair) for pair in zip(chosen, devices, strict=True)])
         except BundleError as error:
             damage.append(str(error))
-        except pocl_header.UnknownFormat as unknown:
-            setbacks.append(f"with POCL_KERNEL_CACHE off, a PoCL binary of the unknown {unknown} is not safe")
         except Refused as refusal:
-            setbacks.append(f"the driver refused the {TIERS[chosen[0].tier]} ({refusal})")
+            refusals.append(f"the driver refused the {TIERS[chosen[0].tier]} ({refusal})")
         else:
             used = dict.fromkeys(f"the {TIERS[one.tier]} built for {one.target.name}" for one in chosen)
-            reason = "; ".join([f"loaded {' and '.join(used)}", *damage, *setbacks])
+            reason = "; ".join([f"loaded {' and '.join(used)}", *damage, *refusals])
             return Decision(Origin(reason, chosen[0].tier), loaded, damage)
-    return Decision(Origin("; ".join(damage + setbacks)), None, damage)
+    return Decision(Origin("; ".join(damage + refusals), code=Code.DAMAGED if damage else Code.REFUSED), None, damage)
 
 
-def fitting(binaries: Sequence[Binary], device: Device) -> list[Binary]:
+def fitting(binaries: Sequence[Binary], device: DeviceInfo) -> list[Binary]:
     """Those that may be given to `device`, best first."""
-    safe = [one for one in binaries if not differences(one.target.identity, device.identity, one.tier)]
-    return sorted(safe, key=lambda one: preference(one.target.identity, one.tier), reverse=True)
+    safe = [one for one in binaries if not _objections(one, device)]
+    driver = driver_of(device.identity)
+    return sorted(safe, key=lambda one: driver.preference(one.target.identity, one.tier), reverse=True)
 
 
-def content_for(bundle: Bundle, binary: Binary, device: Device) -> bytes:
+def content_for(bundle: Bundle, binary: Binary, device: DeviceInfo) -> bytes:
     content = bundle.content(binary.file, binary.crc32)
-    if device.identity["driver"] == POCL:
-        return pocl_header.fitted(content, binary.target.identity, device.identity)
-    return content
+    return driver_of(device.identity).fitted(content, binary.target.identity, device.identity)
 
 
-def _why_none_fits(bundle: Bundle, name: str, binaries: Sequence[Binary], device: Device) -> str:
+def label(bundle: Bundle, request: Request) -> str:
+    if isinstance(request, Variant):
+        return request.label
+    if isinstance(request, Replay):
+        return bundle.manifest.recorded[request.key]
+    from .directives import kernels_in_words
+
+    return f"the program with {kernels_in_words(request.source)}"
+
+
+def _objections(binary: Binary, device: DeviceInfo) -> list[str]:
+    found = differences(binary.target.identity, device.identity, binary.tier)
+    return found or ([binary.withdrawn] if binary.withdrawn else [])
+
+
+def _why_none_fits(bundle: Bundle, name: str, binaries: Sequence[Binary], device: DeviceInfo) -> str:
     if not bundle.manifest.targets:
         return "the bundle has no binaries, as it was built for no device"
     if not binaries:
         return f"the build made no binary of this program for any device ({name})"
     candidates = []
     for binary in binaries:
-        found = differences(binary.target.identity, device.identity, binary.tier)
+        found = _objections(binary, device)
         is_foreign = binary.target.identity["driver"] != device.identity["driver"]
         candidates.append((is_foreign, len(found), binary.target.name, found))
     *_, target, found = min(candidates)
     return f"for {name}, the nearest binary is for {target}, but {'; '.join(found)}"
+
+
+def _check_environment(devices: Sequence[DeviceInfo]) -> None:
+    """Raise Miss if a build from source would now give other code than it did when the bundle was built."""
+    for driver in {driver_of(device.identity) for device in devices}:
+        for variable in filter(re.compile(driver.code_variables).fullmatch, os.environ):
+            if os.environ[variable]:
+                reason = f"{variable} is set, which changes the driver's code, and binaries are built without it"
+                raise Miss(Code.DRIVER_VARIABLE, reason)
+    if setting := internals.changed_hidden_options(devices[0].platform):
+        raise Miss(Code.ADDED_OPTIONS, f"pyopencl's {setting} was changed")
+
+
+def _find_key(bundle: Bundle, request: Request, devices: Sequence[DeviceInfo]) -> str:
+    """Raises Miss if the bundle has no such program."""
+    if isinstance(request, Variant):
+        return _key_of_variant(bundle, request, devices)
+    from .directives import as_text
+    from .keys import options_in_force, text_key
+    from .tree import TEXT, DiskTree, Tree
+
+    try:
+        if isinstance(request, Text):
+            flags, folders = options_in_force(request.options)
+            text = as_text(request.source, TEXT)
+            if request.is_declared and (key := text_key(text, flags)) in bundle.manifest.binaries:
+                return key
+            everywhere = all(driver_of(device.identity).searches_working_directory for device in devices)
+            return _key_of_text(bundle, DiskTree.of_text(text, folders, everywhere), flags)
+        if recorded := bundle.recorded.get(request.key):
+            tree = Tree([TEXT], recorded["texts"], recorded["links"])
+            return _key_of_text(bundle, tree, options_in_force(recorded["options"])[0])
+    except SourceError as error:
+        raise Miss(Code.NO_KEY, str(error)) from None
+    _check_no_options_are_added()  # a bundle of release 0.1 has only the key
+    return request.key
+
+
+def _key_of_variant(bundle: Bundle, variant: Variant, devices: Sequence[DeviceInfo]) -> str:
+    if variant.key is None:
+        raise Miss(Code.NO_VARIANT, f"the bundle has no variant {variant.label}")
+    for device in devices:
+        if lacking := [need for need in variant.program.requires if need not in device.abilities]:
+            raise Miss(Code.UNMET_REQUIREMENT, f"it requires {', '.join(lacking)}, which the device lacks")
+    _check_no_options_are_added()
+    if bundle.live_root():
+        from .keys import text_key
+
+        if text_key(bundle.source(variant), variant.program.options) != variant.key:
+            raise Miss(Code.STALE, "its files have changed since the bundle was built; `clkernels build` renews it")
+    return variant.key
+
+
+def _check_no_options_are_added() -> None:
+    if os.environ.get("PYOPENCL_BUILD_OPTIONS", "").strip():
+        raise Miss(Code.ADDED_OPTIONS, "PYOPENCL_BUILD_OPTIONS adds options that its binaries were not built with")
+    if internals.default_options():
+        raise Miss(Code.ADDED_OPTIONS, "pyopencl's default options were changed")
+
+
+def _key_of_text(bundle: Bundle, tree: Any, flags: list[str]) -> str:
+    from .keys import STEM_DIGITS, is_plain, sort_defines, text_key, tree_key
+
+    manifest, ordered = bundle.manifest, sort_defines(flags)
+    for spelling in [flags] if ordered == flags else [flags, ordered]:
+        if text_key(tree.texts[tree.sources[0]], spelling)[:STEM_DIGITS] in bundle.key_prefixes:  # or read no header
+            # Release 0.1 put keys in bundles that it had not looked closely at.
+            checker = None if manifest.release else flattener()
+            key: str = checker.checked_key(tree, spelling) if checker else tree_key(tree, spelling)
+            if key in manifest.binaries:
+                return key
+            # An alias says that a -D means what a #define does, which is not so where a driver strips quotes.
+            if key in manifest.aliases and all(map(is_plain, flags)):
+                return manifest.aliases[key]
+
+    def explanation() -> Explanation:
+        from .explain import explain
+
+        return explain(bundle, tree, flags)
+
+    raise Miss(Code.NO_PROGRAM, explanation)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .bundle import Bundle
+from .directives import kernel_names, kernels_in_words
 from .errors import BundleError, SourceError
-from .origin import Explanation
-from .text.keys import STEM_DIGITS, TEXT_DIGITS, text_key, tree_key, without_paths
-from .text.names import is_reordering, kernel_names, kernels_in_words
-from .text.options import sort_defines
-from .text.tree import Tree
+from .keys import STEM_DIGITS, TEXT_DIGITS, sort_defines, text_key, tree_key, without_paths
+from .origin import Code, Explanation
+from .tree import TEXT, Tree
 
 VARYING_TEXT = (
     "The same words come in another order. If the text changes from run to run, as when a generator walks a set, "
@@ -36,31 +36,53 @@ def explain(bundle: Bundle, tree: Tree, flags: list[str]) -> Explanation:
     try:
         tree_key(tree, flags)
     except SourceError as error:
-        return Explanation(f"no bundle can have this text ({name}), since {error}")
+        return Explanation(Code.NO_KEY, f"no bundle can have this text ({name}), since {error}")
     try:
         known = list(_known_programs(bundle))
     except BundleError:  # the explanation does without them
         known = []
     if key[:TEXT_DIGITS] not in bundle.key_prefixes:
         return _other_text(name, text, known)
+    has_text = f"the bundle has this text ({name})"
     same_text = [one for one in known if one.prefix == key[:TEXT_DIGITS]]
     nearest = min(same_text, key=lambda one: len(set(one.flags) ^ set(flags)), default=None)
     if nearest and sort_defines(nearest.flags) == sort_defines(flags) and (header := _other_header(tree, nearest)):
-        return Explanation(f"the bundle has this text ({name}), but a header that it includes differs: {header}", 0.95)
+        return Explanation(Code.OTHER_HEADER, f"{has_text}, but a header that it includes differs: {header}", 0.95)
     if not nearest and key[:STEM_DIGITS] in bundle.key_prefixes:
-        return Explanation(f"the bundle has this text ({name}), but a header that it includes differs", 0.95)
+        return Explanation(Code.OTHER_HEADER, f"{has_text}, but a header that it includes differs", 0.95)
     detail = f": {_other_options(flags, nearest)}" if nearest else ""
     if os.environ.get("PYOPENCL_BUILD_OPTIONS"):
         detail += " (PYOPENCL_BUILD_OPTIONS counts too)"
-    return Explanation(f"the bundle has this text ({name}), but with other options{detail}", 0.9)
+    is_number = any(_differ_in_defined_numbers(flags, one.flags) for one in same_text)
+    code = Code.OTHER_NUMBER if is_number else Code.OTHER_OPTIONS
+    return Explanation(code, f"{has_text}, but with other options{detail}", 0.9)
+
+
+def is_reordering(text: str, other: str) -> bool:
+    """Whether two texts are the same tokens in another order."""
+    if len(text) != len(other):
+        return False
+    tokens, other_tokens = (re.findall(r"\w+|\S", one) for one in (text, other))
+    return tokens != other_tokens and sorted(tokens) == sorted(other_tokens)
+
+
+def _differ_in_numbers(text: str, other: str) -> bool:
+    first, second = (re.sub(r"-?(?<![\w.])\.?\d(?:[eE][-+]|[\w.])*", "0", one) for one in (text, other))
+    return first == second and text != other
+
+
+def _differ_in_defined_numbers(flags: Sequence[str], others: Sequence[str]) -> bool:
+    only_defines = all(flag.startswith("-D") for flag in set(flags) ^ set(others))
+    return only_defines and _differ_in_numbers(" ".join(sort_defines(flags)), " ".join(sort_defines(others)))
 
 
 def _known_programs(bundle: Bundle) -> Iterator[_Known]:
     for key, recorded in bundle.recorded.items():
         label = bundle.manifest.recorded[key]
-        yield _Known(label, recorded.tree, recorded.options + recorded.forced, key[:TEXT_DIGITS])
+        tree = Tree([TEXT], recorded["texts"], recorded["links"])
+        yield _Known(label, tree, recorded["options"] + recorded["forced"], key[:TEXT_DIGITS])
     for program, variants in itertools.groupby(bundle.listed_variants(), lambda variant: variant.program):
-        tree = bundle.tree(program)
+        tree = Tree(program.sources, bundle.texts(program), program.links)
         file_prefix = text_key(_main_text(tree), [])[:TEXT_DIGITS]
         for variant in variants:
             # A caller may pass what `kernels.source` gives, or the file itself with -D options.
@@ -94,16 +116,21 @@ def _other_text(name: str, text: str, known: Sequence[_Known]) -> Explanation:
 
     def likeness(other: str) -> float:
         if is_reordering(text, other):
-            return 3
+            return 3.0
         their_lines = set(other.splitlines())
         common = len(lines & their_lines) / max(len(lines | their_lines), 1)
+        if kernel_names(other) == kernels and _differ_in_numbers(without_paths(text), without_paths(other)):
+            return common + 2
         return common + 1 if kernels and kernel_names(other) == kernels else common
 
     best, nearest = max(((likeness(other), other) for other in labels), default=(0.0, ""))
     if best < _ALIKE:
-        return Explanation(reason, 0)
+        return Explanation(Code.NO_PROGRAM, reason, 0.0)
     reason += f": {_first_difference(text, nearest, labels[nearest])}"
-    return Explanation(f"{reason}. {VARYING_TEXT}" if is_reordering(text, nearest) else reason, best / 4)
+    if is_reordering(text, nearest):
+        return Explanation(Code.OTHER_ORDER, f"{reason}. {VARYING_TEXT}", best / 4)
+    is_number = _differ_in_numbers(without_paths(text), without_paths(nearest))
+    return Explanation(Code.OTHER_NUMBER if is_number else Code.NO_PROGRAM, reason, best / 4)
 
 
 def _first_difference(ours: str, theirs: str, label: str) -> str:

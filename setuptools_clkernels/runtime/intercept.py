@@ -12,13 +12,11 @@ from typing import Any
 
 import pyopencl as cl
 
-from . import internals
-from .environment import mode
-from .internals import Options, shared
-from .loader import LOADING, Loader
-from .lookup import Text
-from .origin import ORIGIN, Origin, nearer
-from .text import keys  # noqa: F401 - imported now rather than within some library's first build
+from . import internals, keys  # noqa: F401 - `keys` is imported now, as the bundle might be gone at the first build
+from .decision import mode
+from .internals import DECIDED, shared
+from .loader import Loader
+from .origin import ORIGIN
 
 
 def start(loader: Loader) -> Callable[[], None]:
@@ -62,7 +60,7 @@ def _is_plain(program: cl.Program, given: dict[str, Any]) -> bool:
         context is not None
         and internals.source_of(program) is not None
         and internals.is_untouched(program)
-        and LOADING not in vars(program)
+        and DECIDED not in vars(program)
         and given.keys() <= {"options", "devices", "cache_dir"}
         and isinstance(given.get("options") or (), (str, list, tuple))
         and (devices is None or (isinstance(devices, (list, tuple)) and list(devices) == context.devices))
@@ -71,25 +69,7 @@ def _is_plain(program: cl.Program, given: dict[str, Any]) -> bool:
 
 class _Provider:
     def __init__(self, loader: Loader) -> None:
-        self.loader = loader
+        self.loader, self.place = loader, loader.bundle.place
 
-    def __call__(self, program: cl.Program, options: Options) -> bool:
-        context, source, state = internals.context_of(program), internals.source_of(program), vars(program)
-        if context is None or source is None:
-            return False
-        request = Text(source, options, is_declared=state.get(LOADING, False))
-        try:
-            load = functools.partial(internals.put_binaries_behind, program, options=options)
-            origin = self.loader.decide(request, context, load).origin
-        except Exception as error:  # whatever went wrong, pyopencl can still build it
-            origin = Origin(f"the lookup failed with {error!r}")
-        if not origin.tier:
-            state[ORIGIN] = nearer(state.get(ORIGIN), origin)
-            if shared("providers")[-1:] == [self] and LOADING not in state:  # no other bundle is left to ask
-                self.loader.announce(request, state[ORIGIN])
-            return False
-        state[ORIGIN] = origin
-        self.loader.announce(request, origin)
-        for observer in shared("observers"):
-            observer(program, source, options)
-        return True
+    def __call__(self, program: cl.Program, options: Any) -> bool:
+        return self.loader.provide(program, options, is_last=shared("providers")[-1:] == [self])

@@ -1,20 +1,23 @@
-"""All that leans on pyopencl's internals. Importing this does not import pyopencl."""
+"""The code that relies on pyopencl's internals. Importing this does not import pyopencl."""
 
 from __future__ import annotations
 
 import functools
+import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
-from .origin import ORIGIN, Origin
+from .errors import UsageError
+from .origin import ORIGIN, Code, Origin
 
-if TYPE_CHECKING:
-    import pyopencl as cl
+# Set on a Program that a loader has decided on, so that it isn't decided again as it is built from source. The value
+# says whether it is a declared program. Release 0.2 reads this too.
+DECIDED = "_clkernels_loading"
 
-Options = str | Sequence[str] | None
+_hits: dict[int, bool] = {}  # by the driver's handle: whether it can be asked for its binaries
 
 
 def shared(name: str) -> list[Any]:
@@ -28,10 +31,9 @@ def shared(name: str) -> list[Any]:
     return found
 
 
-def shared_lock() -> threading.Lock:
+def shared_lock() -> Any:
     """Guards the providers and the patches."""
-    lock: threading.Lock = vars(sys.modules["pyopencl"]).setdefault("_clkernels_lock", threading.Lock())
-    return lock
+    return vars(sys.modules["pyopencl"]).setdefault("_clkernels_lock", threading.Lock())
 
 
 def default_options() -> list[str]:
@@ -39,52 +41,56 @@ def default_options() -> list[str]:
     return list(getattr(sys.modules.get("pyopencl"), "_DEFAULT_BUILD_OPTIONS", []))
 
 
-def source_of(program: cl.Program) -> str | bytes | None:
+def changed_hidden_options(platform: str) -> str | None:
+    """The name of a list of pyopencl's whose options no key covers, if someone has changed it."""
+    state = getattr(sys.modules.get("pyopencl"), "__dict__", {})
+    usual = ["-D", "PYOPENCL_USING_OCLGRIND"] if platform == "Oclgrind" else []
+    if "_PLAT_BUILD_OPTIONS" in state and list(state["_PLAT_BUILD_OPTIONS"].get(platform, [])) != usual:
+        return "_PLAT_BUILD_OPTIONS"
+    if "_DEFAULT_INCLUDE_OPTIONS" in state:
+        usual = ["-I", os.path.join(os.path.abspath(os.path.dirname(state["__file__"])), "cl")]
+        if [str(word).strip('"') for word in state["_DEFAULT_INCLUDE_OPTIONS"]] != usual:
+            return "_DEFAULT_INCLUDE_OPTIONS"
+    return None
+
+
+def source_of(program: object) -> str | bytes | None:
     """None unless it was made from source."""
     source = getattr(program, "__dict__", {}).get("_source")  # Program.__getattr__ would look for a kernel
     return source if isinstance(source, (str, bytes)) else None
 
 
-def context_of(program: cl.Program) -> cl.Context | None:
+def context_of(program: object) -> Any:
     import pyopencl as cl
 
     context = getattr(program, "__dict__", {}).get("_context")
     return context if isinstance(context, cl.Context) else None
 
 
-def is_untouched(program: cl.Program) -> bool:
+def is_untouched(program: object) -> bool:
     """Whether the driver has made nothing of it yet, so that a binary can take its place."""
     made = getattr(program, "__dict__", {}).get("_prg", False)
     return made is None or hasattr(made, "clkernels_source")
 
 
-def put_binaries_behind(program: cl.Program, binaries: list[bytes], options: Options) -> None:
-    """Build a Program that was made from source from these binaries instead."""
-    state = vars(program)
-    context = state["_context"]
+def load_binaries(context: Any, binaries: list[bytes], options: Any, can_export: bool) -> Any:
+    """Hand the driver one binary for each device. Gives a built program, for `put_behind`."""
+    import pyopencl as cl
+
     made = _stand_in_class()(context, context.devices, binaries)
-    made.build(program._process_build_options(context, options)[0])
-    made.clkernels_source, made.owner = state["_source"], weakref.ref(program)
-    state["_prg"] = made
+    # PoCL keeps argument info only if it is given the options again. `build` would warn of a log, which on
+    # Windows is not empty: Intel's runtime notes there that it has loaded a binary.
+    made._build(options=cl.Program._process_build_options(context, options)[0], devices=None)
+    made.given = None if can_export else binaries
+    _hits[made.int_ptr] = can_export
+    return made
 
 
-def rebuild_from_source(program: cl.Program, context: cl.Context, source: Callable[[], str | bytes]) -> None:
-    """A driver ignores new options for a binary. So, should the caller build `program` again, start from its text."""
-    kind, reference = type(program), weakref.ref(program)  # a cycle would keep the context alive
-
-    def build(*args: Any, **kwargs: Any) -> Any:
-        again = reference() or kind.__new__(kind)
-        vars(again).clear()
-        kind.__init__(again, context, source())
-        return again.build(*args, **kwargs)
-
-    vars(program)["build"] = build
-
-
-def replace_enqueue(enqueue: Callable[..., Any]) -> None:
-    """Have every launch go through `enqueue`. Calling a Kernel uses the second of these names."""
-    pyopencl: Any = sys.modules["pyopencl"]
-    pyopencl.enqueue_nd_range_kernel = pyopencl._cl.enqueue_nd_range_kernel = enqueue
+def put_behind(program: Any, made: Any, source: Callable[[], str | bytes]) -> None:
+    """Make a Program use what `load_binaries` gave, and still act as if it had been built from source."""
+    made.owner, made.source_text = weakref.ref(program), source  # a cycle would keep the context alive
+    made.clkernels_source = source_of(program)  # released runtimes know a stand-in by this attribute
+    vars(program)["_prg"] = made
 
 
 @functools.cache
@@ -92,30 +98,59 @@ def _stand_in_class() -> Any:
     import pyopencl as cl
 
     plain: Any = cl._cl._Program
+    info = cl.program_info
 
     class StandIn(plain):  # type: ignore[misc]
-        """A binary behind a Program that was made from source, and that must go on acting like it.
-
-        A driver ignores new options for a binary. So a second build, which may come after the interception
-        has ended, puts the source back.
-        """
+        """A driver ignores new options for a binary. So a second build puts the source back first."""
 
         def get_info(self, what: int) -> Any:
-            if what != cl.program_info.SOURCE:
-                return super().get_info(what)
-            source = self.clkernels_source
-            return source if isinstance(source, str) else source.decode(errors="replace")
+            if what == info.SOURCE:
+                source = self.source_text()
+                return source if isinstance(source, str) else source.decode(errors="replace")
+            if self.given and what in (info.BINARIES, info.BINARY_SIZES):
+                return [binary if what == info.BINARIES else len(binary) for binary in self.given]
+            return super().get_info(what)
 
         def build(self, *args: Any, **kwargs: Any) -> Any:
-            return plain.build(self._source_again() if hasattr(self, "owner") else self, *args, **kwargs)
+            return self._from_source().build(*args, **kwargs)
 
         def compile(self, *args: Any, **kwargs: Any) -> Any:
-            return self._source_again().compile(*args, **kwargs)
+            return self._from_source().compile(*args, **kwargs)
 
-        def _source_again(self) -> Any:
-            made = plain(self.get_info(cl.program_info.CONTEXT), self.clkernels_source)
+        def _from_source(self) -> Any:
+            source = self.source_text()
+            made = plain(self.get_info(info.CONTEXT), source)
             if (owner := self.owner()) is not None:
-                vars(owner).update({"_prg": made, ORIGIN: Origin("it was built again, from source")})
+                origin = Origin("it was built again, from source", code=Code.REBUILT)
+                vars(owner).update({"_prg": made, "_source": source, ORIGIN: origin})
             return made
 
+    _guard_kernels_programs()
     return StandIn
+
+
+def _guard_kernels_programs() -> None:
+    """`kernel.program` is a new wrapper of the bare binary, which would ignore new options or abort the process."""
+    import pyopencl as cl
+
+    kernel_class: Any = cl.Kernel
+    ask = kernel_class.get_info
+
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise UsageError("this kernel came from a prebuilt binary. Use the Program that made it, not kernel.program.")
+
+    class Borrowed(cl.Program):
+        build = compile = refuse
+
+    class BorrowedWithoutIR(Borrowed):
+        binaries = binary_sizes = property(refuse)
+
+    def get_info(kernel: Any, what: int) -> Any:
+        answer = ask(kernel, what)
+        # A handle is used again once its program is gone, but a program that has source is not ours.
+        if what == cl.kernel_info.PROGRAM and answer.int_ptr in _hits and not answer.source.strip("\0"):
+            answer.__class__ = Borrowed if _hits[answer.int_ptr] else BorrowedWithoutIR
+        return answer
+
+    kernel_class.get_info = get_info
+    kernel_class.program = property(lambda kernel: get_info(kernel, cl.kernel_info.PROGRAM))

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
+import logging
+import os
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from . import internals, repair
+import pyopencl as cl
+
+from . import drivers, internals
 from .bundle import Bundle, Variant
-from .decision import Decision, Refused, decide
-from .environment import mode
-from .errors import DamagedBinaryWarning, MissError
-from .identity import describe
-from .internals import Options
-from .lookup import Request, Text, label
-from .origin import ORIGIN, Origin, announce
-
-if TYPE_CHECKING:
-    import pyopencl as cl
-
-# Set on a Program while a loader builds it, so that the providers leave it to that loader to announce a miss.
-# Its value says whether the program is a declared one.
-LOADING = "_clkernels_loading"
+from .decision import Decision, Request, Text, decide, label, mode
+from .drivers.base import Refused
+from .errors import DamagedBinaryWarning, Error, MissError
+from .internals import DECIDED, shared
+from .origin import ORIGIN, Code, Origin, log, nearer
 
 
 class Loader:
@@ -29,66 +24,109 @@ class Loader:
         self.bundle = bundle
         self._warned: set[str] = set()
 
-    def program(self, variant: Variant, context: cl.Context) -> cl.Program:
-        return self._obtain(variant, context, lambda: self.bundle.source(variant), variant.program.options)
-
-    def build(self, context: cl.Context, source: str | bytes, options: Options) -> cl.Program:
-        return self._obtain(Text(source, options), context, lambda: source, options)
-
-    def decide(self, request: Request, context: cl.Context, load: Callable[[list[bytes]], Any]) -> Decision:
-        import pyopencl as cl
-
-        def load_or_refuse(binaries: list[bytes]) -> Any:
-            try:
-                return load(binaries)
-            except cl.Error as error:
-                raise Refused(str(error).partition("\n")[0]) from None
-
-        repair.mend_all(context)  # a miss needs that too
-        decision = decide(self.bundle, request, list(map(describe, context.devices)), load_or_refuse)
-        for damage in set(decision.damage) - self._warned:
-            self._warned.add(damage)
-            warnings.warn(f"{damage} Until then its program starts more slowly.", DamagedBinaryWarning, 5)
-        return decision
-
-    def announce(self, request: Request, origin: Origin) -> None:
-        announce(lambda: label(self.bundle, request), origin)
-
-    def _obtain(
-        self, request: Request, context: cl.Context, source: Callable[[], str | bytes], options: Options
+    def obtain(
+        self, request: Request, context: cl.Context, source: Callable[[], str | bytes], options: Any
     ) -> cl.Program:
-        import pyopencl as cl
-
-        def load(binaries: list[bytes]) -> cl.Program:
-            program = cl.Program(context, context.devices, binaries)
-            program.build(options or [])  # PoCL keeps argument info only if it is given the options again
+        """A new, built program, for `kernels.program` and `kernels.build`."""
+        decision = self._decide(request, context, options)
+        if decision.loaded:
+            program = cl.Program(decision.loaded)
+            self._accept(program, request, decision, source, options)
             return program
 
-        decision = self.decide(request, context, load)
-        origin = decision.origin
-        if not origin.tier:
-            return self._after_miss(request, origin, cl.Program(context, source()), options)
-        program: cl.Program = decision.loaded
-        vars(program)[ORIGIN] = origin
-        internals.rebuild_from_source(program, context, source)
-        self.announce(request, origin)
-        for observer in internals.shared("observers"):
-            observer(program, source(), options)
-        return program
-
-    def _after_miss(self, request: Request, origin: Origin, program: cl.Program, options: Options) -> cl.Program:
-        """Another bundle may have it, as a companion does. If none has, build it from source."""
+        program = cl.Program(context, source())
         state = vars(program)
-        state[LOADING] = isinstance(request, Variant)
+        state[DECIDED] = isinstance(request, Variant)
         try:
-            if any(provider(program, options) for provider in internals.shared("providers").copy()):
+            # Another bundle may have it, as a companion wheel does.
+            others = [one for one in shared("providers") if getattr(one, "place", None) != self.bundle.place]
+            if any(provider(program, options) for provider in others):
                 return program
-            self.announce(request, origin)
+            self._announce(request, decision.origin)
             if mode() == "binary":
                 name = label(self.bundle, request)
-                raise MissError(f"no binary for {name}, and CLKERNELS_LOAD is binary: {origin.reason}")
+                raise MissError(f"no binary for {name}, and CLKERNELS_LOAD is binary: {decision.origin.reason}")
             program.build(options or [])
         finally:
-            del state[LOADING]
-        state[ORIGIN] = origin
+            del state[DECIDED]
+        state[ORIGIN] = decision.origin
         return program
+
+    def provide(self, program: Any, options: Any, is_last: bool) -> bool:
+        """Build someone else's Program from a binary, if there is one. The last bundle to be asked logs a miss."""
+        context, source, state = internals.context_of(program), internals.source_of(program), vars(program)
+        if context is None or source is None:
+            return False
+        request = Text(source, options, is_declared=state.get(DECIDED, False))
+        try:
+            decision = self._decide(request, context, options)
+        except Exception as error:  # whatever went wrong, pyopencl can still build it
+            decision = Decision(Origin(f"the lookup failed with {error!r}", code=Code.DAMAGED))
+        if decision.loaded:
+            self._accept(program, request, decision, lambda: source, options)
+            return True
+        state[ORIGIN] = nearer(state.get(ORIGIN), decision.origin)
+        if is_last and DECIDED not in state:
+            self._announce(request, state[ORIGIN])
+        return False
+
+    def _decide(self, request: Request, context: cl.Context, options: Any) -> Decision:
+        for device in context.devices:
+            drivers.prepare(device)  # a miss needs that too
+        devices = list(map(drivers.describe, context.devices))
+
+        def load(binaries: list[bytes]) -> Any:
+            pairs = [(drivers.driver_of(one.identity), binary) for one, binary in zip(devices, binaries, strict=True)]
+            can_export = all(driver.can_export(binary) for driver, binary in pairs)
+            try:
+                made = internals.load_binaries(context, binaries, options, can_export)
+            except Exception as error:  # the driver's, or that of a pyopencl with other internals
+                raise Refused(str(error).partition("\n")[0]) from None
+            for driver, binary in pairs:
+                driver.check_loaded(binary)
+            return made
+
+        decision = decide(self.bundle, request, devices, load)
+        for damage in set(decision.damage) - self._warned:
+            self._warned.add(damage)
+            warnings.warn(f"{damage} Until then its program starts more slowly.", DamagedBinaryWarning, 4)
+        return decision
+
+    def _accept(
+        self, program: Any, request: Request, decision: Decision, source: Callable[[], str | bytes], options: Any
+    ) -> None:
+        internals.put_behind(program, decision.loaded, source)
+        vars(program)[ORIGIN] = decision.origin
+        self._announce(request, decision.origin)
+        for observer in shared("observers"):
+            observer(program, source(), options)
+
+    def _announce(self, request: Request, origin: Origin) -> None:
+        """Each lookup is one log record, with the Origin as its attribute `origin`."""
+        level, message = (logging.DEBUG, "%s: %s") if origin.tier else (logging.INFO, "building %s from source: %s")
+        if log.isEnabledFor(level):
+            log.log(level, message, label(self.bundle, request), origin.reason, extra={"origin": origin})
+
+
+def default_context() -> cl.Context:
+    try:
+        context = _first_context()
+    except (cl.Error, RuntimeError) as error:
+        raise Error(
+            f"no OpenCL device is available ({error}). Install a driver (for a CPU: pip install "
+            "pocl-binary-distribution) and check PYOPENCL_CTX. PoCL also hides its devices when it can't write "
+            "its cache folder: then set XDG_CACHE_HOME to a writable folder, which pyopencl needs too."
+        ) from error
+    for device in context.devices:
+        drivers.prepare(device)
+    return context
+
+
+def _first_context() -> cl.Context:
+    if not os.environ.get("PYOPENCL_CTX"):
+        for platform in cl.get_platforms():
+            try:
+                return cl.Context([platform.get_devices()[0]])
+            except (cl.Error, IndexError):
+                continue  # pyopencl's own choice would stop at a platform that is broken or empty
+    return cl.create_some_context(interactive=False)

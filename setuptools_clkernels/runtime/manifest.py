@@ -1,40 +1,48 @@
-"""A bundle's manifest. All of it is checked as it is read, so that no other code need doubt a field."""
+"""A bundle's manifest and its checksums. Each entry is validated when it is first used."""
 
 import json
-from typing import NamedTuple, TypeVar
+import os
+import sys
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
-from .checksums import checksum, seal
-from .identity import Identity
+from .drivers import driver_of
+from .drivers.base import Target
+from .errors import BundleError
 
 MANIFEST = "manifest.json"
 GENERATOR = "setuptools-clkernels"
 FORMAT = 1
 
-NATIVE, CUBIN, PTX = "native", "cubin", "ptx"
-TIERS = {NATIVE: "binary", CUBIN: "cubin", PTX: "PTX"}  # with what messages call each
+NATIVE = "native"
+TIERS = {NATIVE: "binary", "cubin": "cubin", "ptx": "PTX"}  # with what messages call each
 
 T = TypeVar("T")
 
 
-class Malformed(ValueError):
-    """The manifest is damaged."""
+def checksum(content: bytes) -> str:
+    import hashlib
+
+    return hashlib.sha256(content).hexdigest()
 
 
-class NewerFormat(Exception):
-    """The argument is the format's number."""
+def quick_checksum(content: bytes, sha256: str) -> int:
+    """A CRC of a file and its SHA-256. The loader checks this one, and so need not import hashlib."""
+    return zlib.crc32(content, zlib.crc32(ascii(sha256).encode()))
 
 
-class Target(NamedTuple):
-    """A family of machines that binaries are for: those like one device, or those of a name such as "sm_86"."""
+def seal(entry: Mapping[str, object]) -> int:
+    """The checksum of a program's entry, as JSON gives it back: a flipped digit in a define would be a wrong answer."""
+    return zlib.crc32(ascii({**entry, "seal": None}).encode())
 
-    name: str
-    platform: str
-    identity: Identity
-    abilities: list[str]
 
-    @property
-    def id(self) -> str:
-        return checksum(json.dumps(self.identity, sort_keys=True).encode())[:12]
+def damaged(place: str, name: str, cause: object) -> BundleError:
+    remedy = "Reinstall the package, or build the bundle again."
+    if getattr(sys, "frozen", False):
+        remedy = f"Freeze the application again, with PyInstaller's --collect-data {__name__.partition('.')[0]}."
+    cause = getattr(cause, "strerror", None) or cause
+    return BundleError(f"{os.path.join(place, name)} is missing or damaged ({cause}). {remedy}")
 
 
 class File:
@@ -45,27 +53,28 @@ class File:
 
 
 class Binary:
-    def __init__(self, entry: object, targets: dict[str, Target]) -> None:
+    def __init__(self, entry: object, targets: dict[str, Target], release: str) -> None:
         self.target = _field(targets, _field(entry, "device", str), Target)
         self.tier = _field(entry, "tier", str)
         self.recipe = _field(entry, "recipe", str)
         self.file = File(entry)
         self.crc32 = _field(entry, "crc32", int)
         if self.tier not in TIERS:
-            raise Malformed(f'"{self.tier}" is not a tier')
+            raise ValueError(f'"{self.tier}" is not a tier')
+        self.withdrawn = driver_of(self.target.identity).withdrawn(self.tier, release)  # why it must not be used
 
 
-class Program:
-    """A declared program."""
-
-    def __init__(self, name: str, entry: dict[str, object]) -> None:
+class DeclaredProgram:
+    def __init__(self, entry: Any, known_keys: Mapping[str, object]) -> None:
         if _field(entry, "seal", int) != seal(entry):
-            raise Malformed(f'the entry for "{name}" fails its checksum')
+            raise ValueError("the entry of a program fails its checksum")
         files, variants = _field(entry, "files", dict), _field(entry, "variants", list)
         self.sources = _text_list(entry, "sources")
-        self.files: dict[str, File] = {name: File(file) for name, file in files.items()}
+        self.files = {name: File(file) for name, file in files.items()}
         # For each file, the file that each of its #includes means.
-        self.links: dict[str, dict[str, str]] = {name: _text_table(file, "includes") for name, file in files.items()}
+        self.links = {name: _text_table(file, "includes") for name, file in files.items()}
+        # Its text with the headers in place. None if the defines decide that, and in bundles before 0.3.
+        self.flat = File(entry["flat"]) if entry.get("flat") else None
         self.options = _text_list(entry, "options")
         self.requires = _text_list(entry, "requires")
         self.variants = [_text_table(variant, "defines") for variant in variants]
@@ -73,36 +82,68 @@ class Program:
         # Paths in the project, for a bundle that was built in place.
         live = entry.get("live") or {"sources": [], "include_dirs": []}
         self.live_sources, self.live_include_dirs = _text_list(live, "sources"), _text_list(live, "include_dirs")
+        if not all(key in known_keys for key in self.keys):
+            raise ValueError('a program is missing from "binaries"')
+
+
+class _Checked(Mapping[str, T]):
+    """A table whose entries are parsed on demand, as a process uses few of a large bundle's."""
+
+    def __init__(self, place: str, entries: dict[str, Any], parse: Callable[[Any], T]) -> None:
+        self._place, self._entries, self._parse = place, entries, parse
+        self._parsed: dict[str, T] = {}
+
+    def __getitem__(self, key: str) -> T:
+        if key not in self._parsed:
+            try:
+                self._parsed[key] = self._parse(self._entries[key])
+            except (ValueError, TypeError) as error:
+                raise damaged(self._place, MANIFEST, error) from None
+        return self._parsed[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
 
 
 class Manifest:
-    def __init__(self, content: bytes) -> None:
-        """Raises ValueError if it is damaged."""
+    def __init__(self, content: bytes, place: str = "") -> None:
+        """Raises ValueError if it is damaged, and BundleError if its format is newer."""
         document = json.loads(content)
         if _field(document, "generator", str) != GENERATOR:
-            raise Malformed("it is another tool's")
+            raise ValueError("it is another tool's")
         if _field(document, "format", int) > FORMAT:
-            raise NewerFormat(document["format"])
+            raise BundleError(
+                f"{place} has format {document['format']}, which is newer than format {FORMAT} of this runtime. "
+                "Upgrade setuptools-clkernels, or reinstall the package."
+            )
+        self.release = str(document.get("release", ""))  # of setuptools-clkernels; empty before 0.3
         targets, programs, binaries = (_field(document, name, dict) for name in ("devices", "programs", "binaries"))
-        self.targets: dict[str, Target] = {id_: _target(entry) for id_, entry in targets.items()}
-        self.programs: dict[str, Program] = {name: Program(name, entry) for name, entry in programs.items()}
-        self.binaries: dict[str, list[Binary]] = {
-            key: [Binary(entry, self.targets) for entry in _field(binaries, key, list)] for key in binaries
-        }
+        self.targets = {target_id: _target(entry) for target_id, entry in targets.items()}
+        self.programs: Mapping[str, DeclaredProgram] = _Checked(
+            place, programs, lambda entry: DeclaredProgram(entry, binaries)
+        )
+        self.binaries: Mapping[str, list[Binary]] = _Checked(
+            place, binaries, lambda entries: [Binary(entry, self.targets, self.release) for entry in entries]
+        )
         self.recorded = _text_table(document, "recorded")  # labels, by key
         self.aliases = _text_table(document, "aliases")
         self.report = File(document.get("report"))
         self.texts = File(document["texts"]) if "texts" in document else None  # release 0.1 did not write it
         self.project = _text_table(document, "project")
-        declared = (key for program in self.programs.values() for key in program.keys)
-        if not binaries.keys() >= {*declared, *self.recorded, *self.aliases.values()}:
-            raise Malformed('a program is missing from "binaries"')
+        if not binaries.keys() >= {*self.recorded, *self.aliases.values()}:
+            raise ValueError('a program is missing from "binaries"')
 
 
 def _field(entry: object, name: str, kind: type[T]) -> T:
     value = entry.get(name) if isinstance(entry, dict) else None
     if not isinstance(value, kind):
-        raise Malformed(f'"{name}" is missing, or of the wrong kind')
+        raise ValueError(f'"{name}" is missing, or of the wrong kind')
     return value
 
 
@@ -114,7 +155,7 @@ def _text_table(entry: object, name: str) -> dict[str, str]:
 def _text_list(entry: object, name: str) -> list[str]:
     items = _field(entry, name, list)
     if not all(isinstance(item, str) for item in items):
-        raise Malformed(f'"{name}" holds more than text')
+        raise ValueError(f'"{name}" holds more than text')
     return items
 
 

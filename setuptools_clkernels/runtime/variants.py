@@ -33,9 +33,13 @@ _FILLERS = str.maketrans("_,. ", "xxxx")
 def _opens_comment(text: str) -> bool:
     if "/*" not in text:
         return False
-    from .text.directives import scan
+    from .directives import scan
 
     return len(scan("#define X " + text)) > 1
+
+
+def define_lines(defines: Mapping[str, str]) -> str:
+    return "".join(f"#define {name} {value}\n" for name, value in defines.items())
 
 
 def axes(variants: Sequence[Mapping[str, str]]) -> dict[str, list[str]]:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import os
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from ..errors import ConfigError
-from . import targets
 from .config import Config
+from .table import checked_targets
 
+_WORKER_MEMORY = 1 << 30  # to allow for each worker, in bytes
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
 
@@ -16,7 +20,7 @@ def overridden(config: Config) -> Config:
     if devices := _listed("CLKERNELS_DEVICES"):
         config = replace(config, devices=tuple(devices))
     if names := _listed("CLKERNELS_TARGETS"):
-        config = replace(config, targets=targets.checked("CLKERNELS_TARGETS", names))
+        config = replace(config, targets=checked_targets("CLKERNELS_TARGETS", names))
     if required := os.environ.get("CLKERNELS_REQUIRE_BINARIES", "").strip().lower():
         if required not in _YES + _NO:
             raise ConfigError("CLKERNELS_REQUIRE_BINARIES", f'expected 1 or 0, not "{required}"')
@@ -31,9 +35,37 @@ def count(variable: str) -> int | None:
     return int(text) if text else None
 
 
-def job_count() -> int:
+def job_count(root: Path = Path("/")) -> int:
+    """CLKERNELS_JOBS, or as many as the cores, and a container's CPU quota and memory, allow."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return count("CLKERNELS_JOBS") or cores or 1
+    limits = [cores or 1]
+    for group in _control_groups(root):
+        # Version 2 of control groups has the first of each pair of files, and version 1 the second.
+        cpu = _numbers(group / "cpu.max") or _numbers(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
+        memory = _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
+        limits += [math.ceil(cpu[0] / cpu[1])] if len(cpu) == 2 else []
+        limits += [size // _WORKER_MEMORY for size in memory]
+    return count("CLKERNELS_JOBS") or max(min(limits), 1)
+
+
+def _control_groups(root: Path) -> Iterator[Path]:
+    """The folders of this process's control groups and of their ancestors, any of which may set a limit."""
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, place = line.split(":", 2)
+        for group in (Path(place.lstrip("/")), *Path(place.lstrip("/")).parents):
+            yield root / "sys/fs/cgroup" / controllers / group
+
+
+def _numbers(*paths: Path) -> list[int]:
+    """Those in the files. "max" and -1, which mean no limit, are left out."""
+    return [int(word) for path in paths for word in _text(path).split() if word.isdecimal()]
+
+
+def _text(path: Path) -> str:
+    try:
+        return os.fsdecode(path.read_bytes())
+    except OSError:
+        return ""
 
 
 def _listed(variable: str) -> list[str]:

@@ -24,6 +24,8 @@ def read(root: Path) -> dict[str, Any]:
         raise ConfigError(str(path), f"{error.strerror}. Run this in the project's root.") from None
     except UnicodeDecodeError as error:
         raise ConfigError(str(path), f"it is not UTF-8 ({error}). Save it as UTF-8.") from None
+    except RecursionError:
+        raise ConfigError(str(path), "it is nested too deeply to be read.") from None
     except tomllib.TOMLDecodeError as error:
         about_escape = "'\\'" in str(error) or "hex value" in str(error)
         hint = ". Write paths with /, not a backslash." if about_escape else ""

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..errors import ConfigError
+from ..runtime.drivers import DRIVERS, driver_of_target
 from ..runtime.errors import UsageError
-from ..runtime.text.options import reads_files, split_options
+from ..runtime.keys import reads_files, split_options
 from ..runtime.variants import spell, suggest
-from . import targets
 from .config import Config, ProgramTable, Settings
 from .launch import EVERY_KERNEL, Launch
 from .pyproject import TABLE
@@ -39,6 +39,18 @@ def parse(table: object, root: Path) -> Config:
                 "List the usual values only: others still build from source.",
             )
     return Config(root, defaults, programs, **values)
+
+
+def checked_targets(key: str, names: Iterable[str]) -> tuple[str, ...]:
+    """The names as they are spelled everywhere else. `key` says where they came from."""
+    found = dict.fromkeys(name.strip().lower() for name in names)
+    found.pop("none", None)
+    for name in found:
+        if not driver_of_target(name):
+            known = [one for driver in DRIVERS for one in driver.target_names]
+            problem = f'unknown target "{name}"{suggest(name, known)}. The targets are {", ".join(known)}.'
+            raise ConfigError(key, problem)
+    return tuple(found)
 
 
 Validator = Callable[[str, Any], Any]
@@ -106,7 +118,7 @@ def _paths(key: str, value: object) -> tuple[str, ...]:
 
 
 def _targets(key: str, value: object) -> tuple[str, ...]:
-    return targets.checked(key, _strings(key, value))
+    return checked_targets(key, _strings(key, value))
 
 
 def _requirements(key: str, value: object) -> tuple[str, ...]:
@@ -120,7 +132,7 @@ def _requirements(key: str, value: object) -> tuple[str, ...]:
 def _options(key: str, value: object) -> tuple[str, ...]:
     flags, folders = split_options(_strings(key, value))
     if folders:
-        raise ConfigError(key, f'drivers mishandle -I paths. Move "{folders[0]}" to include-dirs.')
+        raise ConfigError(key, f"drivers mishandle -I paths. Move {folders[0]} to include-dirs.")
     for flag in flags:
         if not flag.startswith("-") or set(flag) & set("\"'\\") or flag in ("-D", "-U"):
             raise ConfigError(

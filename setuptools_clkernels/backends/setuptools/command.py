@@ -26,7 +26,7 @@ PROJECT = "clkernels_project"  # the attribute of the Distribution that holds it
 
 @contextmanager
 def _one_message() -> Iterator[None]:
-    from ...cli import console
+    from ... import console
 
     try:
         yield
@@ -62,48 +62,45 @@ class build_clkernels(Command):
                 self._build_for_a_wheel()
 
     def _build_for_a_wheel(self) -> None:
-        from ... import api
-        from ...cli.build import build_and_show
+        from ... import api, console
         from ...plan.bundles import is_bundle
 
         # Whatever is in build/lib ships: an earlier build's bundle, or a copy of one built in place.
         build_lib, folder = Path(self.build_lib), self._built()
         for old in {folder, *filter(is_bundle, build_lib.rglob(FOLDER))}:
             shutil.rmtree(old, ignore_errors=True)
-        for old in build_lib.glob("*.clkernels.pth"):
+        for old in self._autoload_files():
             old.unlink()
-        built = build_and_show(self.project, folder, api.Purpose.WHEEL)
+        built = console.build(self.project, folder, api.Purpose.WHEEL)
         self.written = [(folder / name).relative_to(build_lib).as_posix() for name in built.files]
         if self.project.config.autoload:
-            name, content = api.pth_file(self._package())
-            (build_lib / name).write_bytes(content)
-            self.written.append(name)
+            for name, content in api.autoload_files(self._package()).items():
+                (build_lib / name).write_bytes(content)
+                self.written.append(name)
 
     def _build_in_place(self) -> None:
-        from ... import api
-        from ...cli.build import build_and_show
+        from ... import api, console
 
-        build_and_show(self.project, self._in_place(), api.Purpose.EDITABLE)
+        console.build(self.project, self._in_place(), api.Purpose.EDITABLE)
         if self.project.config.autoload:
-            name, content = api.pth_file(self._package(), self._in_place())
             install: Any = self.get_finalized_command("install")
-            Path(install.install_lib, name).write_bytes(content)  # the root of the editable wheel
+            for name, content in api.autoload_files(self._package(), self._in_place()).items():
+                Path(install.install_lib, name).write_bytes(content)  # the root of the editable wheel
 
     def get_source_files(self) -> list[str]:
-        from ... import api
-        from ...cli import console
+        from ... import api, console
 
         with _one_message():
             found = api.source_files(self.project, for_sdist="sdist" in self.distribution.commands)
         console.warn_all(found.warnings)
-        return found.paths
+        return list(map(os.path.normpath, found.paths))  # setuptools tells files apart by their spelling
 
     def get_outputs(self) -> list[str]:
         from ...plan.bundles import files_in
 
         if self.editable_mode:
             return list(self.get_output_mapping())
-        return list(map(str, [*files_in(self._built()), *Path(self.build_lib).glob("*.clkernels.pth")]))
+        return list(map(str, [*files_in(self._built()), *self._autoload_files()]))
 
     def get_output_mapping(self) -> dict[str, str]:
         from ...plan.bundles import files_in
@@ -112,6 +109,10 @@ class build_clkernels(Command):
             return {}
         source, built = self._in_place(), self._built()
         return {str(built / path.relative_to(source)): str(path) for path in files_in(source)}
+
+    def _autoload_files(self) -> list[Path]:
+        patterns = ("*.clkernels.pth", "*.clkernels.start", "_clkernels_auto_*.py")
+        return [path for pattern in patterns for path in Path(self.build_lib).glob(pattern)]
 
     def _packages(self) -> Packages:
         from ...plan.package import Packages

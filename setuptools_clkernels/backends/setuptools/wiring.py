@@ -100,11 +100,14 @@ def _extend_egg_info(base: Any) -> type:
 def _extend_bdist_wheel(base: Any) -> type:
     class BdistWheel(base):  # type: ignore[misc]
         def run(self) -> None:
+            from ... import api, console
+
             with wheels.one_build_at_a_time(getattr(self.distribution, PROJECT).config.root):
                 super().run()
             for kind, _, path in self.distribution.dist_files[-1:]:
                 if kind == "bdist_wheel":
                     wheels.check_whole(Path(path), self.get_finalized_command(NAME).written)
+                    console.warn_all(api.size_warnings(Path(path)))
 
     return BdistWheel
 

@@ -1,1 +1,1 @@
-"""What is special to each driver, behind the interface of `base.Compiler`. Files named *_worker run in workers."""
+"""How to compile for each driver. `compiler/targets.py` lists their toolchains. Files named *_worker run in workers."""

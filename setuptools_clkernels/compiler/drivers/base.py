@@ -1,4 +1,4 @@
-"""What the pool asks of anything that compiles."""
+"""The interface of anything that compiles."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from ...plan.programs import Program
-from ...runtime.manifest import Target
+from ...runtime.drivers.base import Target
 from ...settings.config import Config
 from ..diagnostics import tidy
 from ..process.job import Job, JobFailed, TimedOut
@@ -15,7 +15,7 @@ from ..process.worker import EXPORT, SOURCE, DoesNotCompile, Kernel
 from ..process.workspace import Workspace
 from ..results import Compiled
 
-_EMPTY = Program("", "empty", "__kernel void empty(__global int *unused) {}\n")
+EMPTY = Program("", "empty", "__kernel void empty(__global int *unused) {}\n")
 
 
 class CannotMake(Exception):
@@ -24,6 +24,10 @@ class CannotMake(Exception):
     def __init__(self, targets: Sequence[str], remedy: str) -> None:
         super().__init__(f"cannot build for {', '.join(targets)}: {remedy}")
         self.targets = targets
+
+    def is_made_up_by(self, prebuilt: set[str]) -> bool:
+        """Whether prebuilt bundles with the targets of these names fill the gap."""
+        return prebuilt.issuperset(self.targets)
 
 
 class Compiler(ABC):
@@ -49,7 +53,7 @@ class Compiler(ABC):
         """The kernels and the log, from the compiler's front end."""
 
     def circumstances(self, program: Program) -> object:
-        """What on this machine shapes a binary, besides its recipe. The cache minds it; a merge of bundles doesn't."""
+        """What on this machine shapes a binary, besides its recipe. It is part of the build cache's key."""
         return None
 
     def prepare(self, workspace: Workspace, programs: Sequence[Program]) -> None:  # noqa: B027 - most need nothing
@@ -65,13 +69,13 @@ class Compiler(ABC):
     def _examine(self, workspace: Workspace) -> str | None:
         try:
             with Job(workspace, self.config.timeout) as job:
-                self.check(job, _EMPTY)
+                self.check(job, EMPTY)
         except TimedOut:
             return None
         except (DoesNotCompile, JobFailed) as error:
             return (
                 f"left out the driver of {self.family}. It is broken, as it can't compile an empty kernel. "
-                f"{self.remedy}\n{tidy(str(error), _EMPTY.text)}"
+                f"{self.remedy}\n{tidy(str(error), EMPTY.text)}"
             )
         return None
 

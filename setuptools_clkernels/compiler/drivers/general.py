@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ...plan.programs import Program
-from ...runtime.checksums import checksum
-from ...runtime.manifest import NATIVE
+from ...runtime.drivers.base import Driver, Target
+from ...runtime.manifest import NATIVE, checksum
 from ...settings.config import Config
 from ..devices import Device
 from ..process.job import Call, Job, JobFailed
 from ..process.worker import EXPORT, Kernel
+from ..process.workspace import Watch, Workspace
 from ..results import Compiled
 from . import opencl_worker
-from .base import Compiler, exported, write_source
+from .base import EMPTY, CannotMake, Compiler, exported, write_source
 
 # Code that launches a kernel depends on these, so a binary that changes one does not ship.
 _ESSENTIAL = ("name", "arguments", "argument_types", "required_size")
@@ -42,9 +43,18 @@ class OnDevice(Compiler):
         binary = exported(job)
         return [Compiled({NATIVE: binary}, kernels, self.trial(job, program, kernels, binary))]
 
-    def call(self, job: Job, function: Callable[..., Any], program: Program, **arguments: Any) -> Any:
+    def answers(self, workspace: Workspace) -> dict[str, Any]:
+        with Job(workspace, self.config.timeout) as job:
+            return dict(self.call(job, opencl_worker.answers, EMPTY))
+
+    def troubles(self) -> list[str]:
+        """What would stop the user's own programs from using this device, though workers can."""
+        return []
+
+    def call(self, job: Job, function: Callable[..., Any], program: Program, watch: Watch = None, **more: Any) -> Any:
         write_source(job, program)
-        return job.call(self.opening, Call(function, options=program.options, **arguments), variables=self.variables)
+        work = Call(function, options=program.options, **more)
+        return job.call(self.opening, work, variables=self.variables, watch=watch)
 
     def trial(self, job: Job, program: Program, kernels: list[Kernel], binary: bytes) -> list[str]:
         """Compare its kernels with those from source. Give a warning for each small difference, or raise JobFailed."""
@@ -69,3 +79,20 @@ class OnDevice(Compiler):
         (job.folder / EXPORT).write_bytes(binary)
         work, cache = Call(opencl_worker.trial, options=options), f"trial-{checksum(binary)[:8]}"
         return list(job.call(self.device.opening(), work, cache=cache, variables=self.device.variables))
+
+
+class Toolchain:
+    """How to compile for one driver. A driver that needs more than the general path lists a subclass in `targets`."""
+
+    driver: type[Driver] = Driver
+    on_device: type[OnDevice] = OnDevice
+
+    def for_targets(
+        self, names: Sequence[str], here: Sequence[OnDevice], config: Config, workspace: Workspace, seconds: float
+    ) -> Iterable[Compiler | CannotMake]:
+        """Compilers for the driver's named targets, and what can't be made of them. A probe may take `seconds`."""
+        return []
+
+    def ingredients(self, program: Program, target: Target, config: Config) -> object:
+        """The settings that shape a binary, as JSON can hold them."""
+        return None

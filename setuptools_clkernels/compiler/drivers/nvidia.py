@@ -7,7 +7,7 @@ each is loaded once before it ships, and the PTX always ships too.
 from __future__ import annotations
 
 from ...plan.programs import Program
-from ...runtime.manifest import CUBIN, PTX
+from ...runtime.drivers.nvidia import CUBIN, PTX
 from ..process.job import Job, JobFailed
 from ..process.worker import Kernel
 from ..results import Compiled

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ...plan.programs import Program
-from ...runtime.identity import NVIDIA
-from ...runtime.manifest import CUBIN, PTX, Target
-from ...runtime.matching import OLDEST_DRIVER, TARGET
+from ...runtime.drivers import nvidia as rules
+from ...runtime.drivers.base import TARGET, Target
+from ...runtime.drivers.nvidia import ARCHITECTURES, CUBIN, OLDEST_DRIVER, PTX, architecture
 from ...settings.config import Config
-from ...settings.targets import ALL_NVIDIA, NVIDIA_ARCHITECTURES, architecture
 from ..process.job import Call, Job, JobFailed
-from ..process.worker import Kernel
+from ..process.worker import DoesNotCompile, Kernel
 from ..process.workspace import Workspace
 from ..results import Compiled
 from . import nvidia_tools, nvidia_worker, ptxas
 from .base import CannotMake, Compiler, exported, write_source
+from .general import OnDevice, Toolchain
+from .nvidia import Nvidia
 from .nvidia_tools import Assembler, Library
 
 # What every card from sm_50 on has, of what a program's `requires` may name.
@@ -37,9 +38,11 @@ ABILITIES = [
     "cl_nv_pragma_unroll",
     "images",
 ]
-_OLDER_ARCHITECTURES = (50, 52, 60)  # to compile for, where a library doesn't know the one that is wanted
-_SURFACE = re.compile(rb"\b(sust|suld|sured)\.")
-_WRITES_IMAGES = "it gets no binary, as the library's code for writing images gives other results"
+_OLDER_ARCHITECTURES = (50, 52)  # to compile for, where a library doesn't know the one that is wanted
+_UNTRIED_SURFACE = re.compile(rb"\b(sust\.b|suld|sured)\.")  # plain image writes are sust.p, as from the driver
+_READS_AND_WRITES = "it gets no binary, as the library's code for __read_write images may give other results"
+_EXTERNAL = re.compile(rb"\.extern\s+\.func\s+(?:\([^)]*\)\s*)?([\w$]+)")
+_DRIVERS_FUNCTIONS = (b"vprintf", b"malloc", b"free", b"__assertfail")
 _CHATTER = re.compile(r"(?m)^.*is a kernel, so overriding noinline.*\n?")
 
 
@@ -52,7 +55,7 @@ class Wanted:
     def target(self, library: Library) -> Target:
         name = f"sm_{self.architecture}"
         capability = f"{self.architecture // 10}.{self.architecture % 10}"
-        identity = {"driver": NVIDIA, TARGET: name, "compute capability": capability, "system": "linux"}
+        identity = {"driver": rules.Nvidia.name, TARGET: name, "compute capability": capability, "system": "linux"}
         if self.assembler:
             identity[OLDEST_DRIVER[CUBIN]] = str(max(self.assembler.oldest_driver, library.oldest_driver))
         if self.gets_ptx:
@@ -78,12 +81,12 @@ class NvidiaLibrary(Compiler):
 
     def check(self, job: Job, program: Program) -> tuple[list[Kernel], str]:
         ptx, log = self._ptx(job, program)
-        return _kernels(ptx), f"{log}\nwarning: {_WRITES_IMAGES}" if _SURFACE.search(ptx) else log
+        return _kernels(ptx), f"{log}\nwarning: {_READS_AND_WRITES}" if _UNTRIED_SURFACE.search(ptx) else log
 
     def compile(self, job: Job, program: Program) -> list[Compiled]:
         ptx, _ = self._ptx(job, program)
-        if _SURFACE.search(ptx):
-            raise JobFailed(_WRITES_IMAGES)
+        if _UNTRIED_SURFACE.search(ptx):
+            raise JobFailed(_READS_AND_WRITES)
         kernels = _kernels(ptx)
         return [self._binaries(job, program, ptx, kernels, one) if kernels else Compiled({}, []) for one in self.wanted]
 
@@ -94,7 +97,12 @@ class NvidiaLibrary(Compiler):
         write_source(job, program)
         work = Call(nvidia_worker.export_ptx, architecture=self.ptx_architecture, options=program.options)
         log = job.call(self.library.opening, work)
-        return exported(job), _CHATTER.sub("", log)
+        ptx = exported(job)
+        if undefined := [name.decode() for name in _EXTERNAL.findall(ptx) if name not in _DRIVERS_FUNCTIONS]:
+            raise DoesNotCompile(
+                "\n".join(f"error: the function {name} is called but never defined" for name in undefined)
+            )
+        return ptx, _CHATTER.sub("", log)
 
     def _binaries(self, job: Job, program: Program, ptx: bytes, kernels: list[Kernel], wanted: Wanted) -> Compiled:
         binaries = {PTX: ptx + b"\0"} if wanted.gets_ptx else {}  # it ends as the driver's own does
@@ -114,32 +122,50 @@ def _kernels(ptx: bytes) -> list[Kernel]:
     return [{"name": name.decode()} for name in sorted(re.findall(rb"(?m)^[.\w ]*\.entry\s+([\w$]+)", ptx))]
 
 
-def compilers_for(
-    workspace: Workspace, seconds: float, config: Config, names: Sequence[str]
-) -> tuple[list[NvidiaLibrary], list[CannotMake]]:
-    """Compilers for the named targets, and what can't be made of them."""
-    named = set(filter(None, map(architecture, names)))
-    numbers = named.union(NVIDIA_ARCHITECTURES) if ALL_NVIDIA in names else named
-    groups: dict[int, list[Wanted]] = defaultdict(list)  # by the architecture of their PTX
-    lacking = defaultdict(list)  # by the remedy
-    with Job(workspace, seconds) as job:
-        try:
-            library = nvidia_tools.find_library(job, {*numbers, *NVIDIA_ARCHITECTURES, *_OLDER_ARCHITECTURES})
-        except JobFailed as failure:
-            return [], [CannotMake(names, str(failure))]
-        assemblers = nvidia_tools.find_assemblers(job) if config.cubin else []
-        for number in sorted(numbers):
-            if not (ptx_architecture := library.architecture_for(number)):
-                lacking["NVIDIA's compiler library knows no architecture so old."].append(f"sm_{number}")
-                continue
-            assembler = _able_assembler(job, assemblers, library.samples[ptx_architecture], number)
-            if config.cubin and not assembler:
-                lacking[f"only PTX can ship, as no ptxas here assembles for it. {ptxas.REMEDY}"].append(f"sm_{number}")
-            gets_ptx = number in named or (ALL_NVIDIA in names and not groups)  # the oldest carries the PTX for all
-            if assembler or gets_ptx:
-                groups[ptx_architecture].append(Wanted(number, assembler, gets_ptx))
-    compilers = [NvidiaLibrary(config, library, number, wanted) for number, wanted in groups.items()]
-    return compilers, [CannotMake(targets, remedy) for remedy, targets in lacking.items()]
+class NvidiaToolchain(Toolchain):
+    driver, on_device = rules.Nvidia, Nvidia
+
+    def for_targets(
+        self, names: Sequence[str], here: Sequence[OnDevice], config: Config, workspace: Workspace, seconds: float
+    ) -> Iterator[Compiler | CannotMake]:
+        named, wants_all = set(filter(None, map(architecture, names))), rules.Nvidia.family in names
+        numbers = named.union(ARCHITECTURES) if wants_all else named
+        groups: dict[int, list[Wanted]] = defaultdict(list)  # by the architecture of their PTX
+        lacking = defaultdict(list)  # by the remedy
+        with Job(workspace, seconds) as job:
+            try:
+                library = nvidia_tools.find_library(job, {*numbers, *ARCHITECTURES, *_OLDER_ARCHITECTURES})
+            except JobFailed as failure:
+                yield _NoLibrary(names, str(failure), config.cubin)
+                return
+            assemblers = nvidia_tools.find_assemblers(job) if config.cubin else []
+            for number in sorted(numbers):
+                if not (ptx_architecture := library.architecture_for(number)):
+                    lacking["NVIDIA's compiler library knows no architecture so old."].append(f"sm_{number}")
+                    continue
+                assembler = _able_assembler(job, assemblers, library.samples[ptx_architecture], number)
+                if config.cubin and not assembler:
+                    remedy = f"only PTX can ship, as no ptxas here assembles for it. {ptxas.REMEDY}"
+                    lacking[remedy].append(f"sm_{number}")
+                gets_ptx = number in named or (wants_all and not groups)  # the oldest carries the PTX for all
+                if assembler or gets_ptx:
+                    groups[ptx_architecture].append(Wanted(number, assembler, gets_ptx))
+        yield from (NvidiaLibrary(config, library, number, wanted) for number, wanted in groups.items())
+        yield from (CannotMake(targets, remedy) for remedy, targets in lacking.items())
+
+    def ingredients(self, program: Program, target: Target, config: Config) -> object:
+        return [config.cubin, ptxas.DRIVERS_ARGUMENTS]
+
+
+class _NoLibrary(CannotMake):
+    def __init__(self, targets: Sequence[str], remedy: str, wants_cubins: bool) -> None:
+        super().__init__(targets, remedy)
+        self._wants_cubins = wants_cubins
+
+    def is_made_up_by(self, prebuilt: set[str]) -> bool:
+        oldest, *others = (f"sm_{number}" for number in ARCHITECTURES)  # release 0.2 began with the second
+        has_all = prebuilt.issuperset(others) if self._wants_cubins else not prebuilt.isdisjoint([oldest, others[0]])
+        return super().is_made_up_by(prebuilt | {rules.Nvidia.family} if has_all else prebuilt)
 
 
 def _able_assembler(job: Job, assemblers: Sequence[Assembler], sample: bytes, number: int) -> Assembler | None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import BuildError
-from ...runtime.matching import version
+from ...runtime.drivers.base import version
 from ..process.job import Call, Job, JobFailed
 from . import nvidia_worker, ptxas
 

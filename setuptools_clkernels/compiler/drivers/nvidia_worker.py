@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ...runtime.repair import file_at
+from ...runtime.drivers.pocl import file_at
 from ..process.worker import EXPORT, SOURCE, DoesNotCompile
 
-# What the driver passes. Without -nv-m64 the code is 32-bit, and doubles silently become floats.
-_DRIVERS_OPTIONS = ("-cl-nv-cstd=CL3.0", "-nv-m64")
+# What the driver passes. Without -nv-m64 the code is 32-bit, and doubles silently become floats. Without the
+# last, the library converts the pixels of an image write by itself, and rounds them otherwise than the card does.
+_DRIVERS_OPTIONS = ("-cl-nv-cstd=CL3.0", "-nv-m64", "-cl-nv-use-sust-p")
 _PROBE = b"__kernel void probe(__global int *out) { *out = 1; }"
 
 
@@ -29,7 +30,7 @@ def survey(compiler: Any, architectures: Sequence[int]) -> dict[str, Any]:
         status, _, ptx = _compile(compiler, _PROBE, architecture, [])
         if status == 0:
             samples[str(architecture)] = ptx.decode("ascii")
-    return {"file": file_at(ctypes.cast(compiler, ctypes.c_void_p)), "samples": samples}
+    return {"file": file_at(ctypes.cast(compiler, ctypes.c_void_p).value or 0), "samples": samples}
 
 
 def export_ptx(compiler: Any, architecture: int, options: Sequence[str]) -> str:

@@ -7,12 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...runtime import repair
-from ...runtime.identity import Identity, describe, identify
+from ...runtime.drivers import describe, identify, pocl, prepare
+from ...runtime.drivers.base import Identity
 from ..process.worker import EXPORT, SOURCE, DoesNotCompile, Kernel
 
 if TYPE_CHECKING:
     import pyopencl as cl
+
+KERNEL_QUERIES = ("WORK_GROUP_SIZE", "PREFERRED_WORK_GROUP_SIZE_MULTIPLE")  # those that tell of the device
 
 
 def open_devices() -> list[cl.Device]:
@@ -23,7 +25,7 @@ def open_devices() -> list[cl.Device]:
         for platform in cl.get_platforms():
             with suppress(cl.Error, UnicodeError):  # one that is broken or empty
                 for device in platform.get_devices():
-                    repair.mend(device)
+                    prepare(device)
                     describe(device)
                     found.append(device)
     return found
@@ -46,11 +48,10 @@ def list_devices(devices: Sequence[cl.Device]) -> list[dict[str, Any]]:
     return [
         {
             **describe(device)._asdict(),
-            "platform": device.platform.name,
             "platform_version": device.platform.version,
             "types": [name for name, bit in types.items() if device.type & bit],
             "cores": device.max_compute_units,
-            "embedded_library": repair.library_of(device),
+            "embedded_library": pocl.library_of(device),
         }
         for device in devices
     ]
@@ -136,3 +137,29 @@ def trial(context: cl.Context, options: Sequence[str]) -> list[Kernel]:
     import pyopencl as cl
 
     return kernels_of(cl.Program(context, context.devices, [Path(EXPORT).read_bytes()]).build(options), options)
+
+
+def answers(context: cl.Context, options: Sequence[str]) -> dict[str, dict[str, object]]:
+    """What the device, its platform and a small kernel answer to pyopencl's queries, by their names."""
+    import pyopencl as cl
+
+    def ask_all(ask: Callable[[Any], object], queries: type) -> dict[str, object]:
+        found = {name: _answer(ask, query) for name, query in sorted(vars(queries).items()) if name.isupper()}
+        return {name: plain for name, answer in found.items() if (plain := as_json(answer)) is not None}
+
+    def as_json(answer: object) -> object:
+        if isinstance(answer, list):
+            items = list(map(as_json, answer))
+            return None if None in items else items
+        if hasattr(answer, "name") and isinstance(getattr(answer, "version", None), int):
+            return {"name": answer.name, "version": answer.version}  # type: ignore[attr-defined]
+        return answer if isinstance(answer, (int, str)) else None
+
+    device = context.devices[0]
+    (kernel,) = build(context, options).all_kernels()
+    of_kernel = ask_all(lambda query: kernel.get_work_group_info(query, device), cl.kernel_work_group_info)
+    return {
+        "platform": ask_all(device.platform.get_info, cl.platform_info),
+        "device": ask_all(device.get_info, cl.device_info),
+        "kernel": {name: answer for name, answer in of_kernel.items() if name in KERNEL_QUERIES},
+    }

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import json
+import os
 import shutil
+import sys
+import time
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ...plan.programs import Program
-from ...runtime.cpu import CLASS_FEATURES, covers
-from ...runtime.identity import Identity
+from ...runtime.drivers.base import Identity, version
+from ...runtime.drivers.pocl import ARMV8, CLASS_FEATURES, UnknownFormat, cache_folder, covers
 from ...runtime.manifest import NATIVE
-from ...runtime.matching import version
-from ...runtime.pocl_header import UnknownFormat
 from ...settings.config import Config
 from ..devices import Device
 from ..process.job import Job, JobFailed, TimedOut
@@ -23,7 +27,40 @@ from .base import exported
 from .general import OnDevice
 from .pocl_archive import Archive
 from .pocl_shapes import Shape, ShapeFinder
-from .pocl_worker import GENERIC, specialise
+from .pocl_worker import GENERIC, PLAN, specialise
+
+# Debian's PoCL compiles for the first release of 64-bit Arm, and conda-forge's for a CPU that has no more than that.
+_PLAIN_ARM = (f"-{ARMV8}", "-cortex-a35")
+
+
+class SlowKernel(TimedOut):
+    """One kernel's generic code took too long. A binary without IR must have code for every kernel."""
+
+
+class _Watch:
+    """Follows an export by the libraries that appear in the driver's cache, kernel by kernel."""
+
+    def __init__(self, job: Job, seconds: float | None, launched: set[str]) -> None:
+        self._job, self._seconds, self._launched = job, seconds, launched
+        self._count, self._since = -1, 0.0
+        (job.folder / PLAN).unlink(missing_ok=True)
+
+    def __call__(self) -> None:
+        try:
+            folder, kernels, shapes = json.loads((self._job.folder / PLAN).read_bytes())
+            libraries = [path.parts[-3:-1] for path in Path(folder).glob("*/*/*.so")]
+        except (OSError, ValueError):  # the export has not begun, or is just ending
+            return
+        done = {(name[:40], shape) for name, shape in libraries}  # PoCL shortens long names
+        left = [name for name in kernels if any((name[:40], shape) not in done for shape in [GENERIC, *shapes[name]])]
+        if len(libraries) != self._count:
+            self._count, self._since = len(libraries), time.monotonic()
+        self._job.activity = f"kernel {left[0]}" if left else ""
+        if left and left[0] not in self._launched and self._seconds and time.monotonic() - self._since > self._seconds:
+            raise SlowKernel(
+                f"generic code for the kernel {left[0]}, which was never launched, took over {self._seconds:g} s. "
+                "That is a tenth of the timeout, which you can raise."
+            )
 
 
 class PoCL(OnDevice):
@@ -36,15 +73,35 @@ class PoCL(OnDevice):
 
     def circumstances(self, program: Program) -> object:
         has_picked_sizes = any(launch.global_size for launch in program.launches)
-        return [self.finder.core_counts if has_picked_sizes else None, sorted(program.listed_launches)]
+        core_counts = self.finder.core_counts if has_picked_sizes else None
+        return [core_counts, sorted(program.listed_launches), self._kernel_seconds(program)]
 
     def prepare(self, workspace: Workspace, programs: Sequence[Program]) -> None:
         self.finder.learn(workspace, programs)
 
+    def troubles(self) -> list[str]:
+        return list(filter(None, [cache_trouble()]))
+
     def keeps_ir(self, program: Program) -> bool:
         return program.jit
 
+    def _kernel_seconds(self, program: Program) -> float | None:
+        """The time limit for the generic code of a kernel that was not launched. A library may hold very slow ones."""
+        return None if program.declared or self.keeps_ir(program) else self.config.timeout / 10
+
     def compile(self, job: Job, program: Program) -> list[Compiled]:
+        try:
+            return self._compile(job, program)
+        except SlowKernel as slow:
+            if not self.keeps_ir(with_jit := replace(program, jit=True)):
+                raise
+            (compiled,) = self._compile(job, with_jit)
+            warning = f"it keeps its IR, so a launch that was not recorded compiles at first use: {slow}"
+            return [replace(compiled, warnings=[*compiled.warnings, warning])]
+        finally:
+            job.activity = ""
+
+    def _compile(self, job: Job, program: Program) -> list[Compiled]:
         shapes, jit = self.finder.shapes(program), self.keeps_ir(program)
         setbacks: list[str] = []
         # A process makes only one of a shape's small and large forms. Exports add up in their shared cache.
@@ -78,7 +135,9 @@ class PoCL(OnDevice):
 
         def export(some: Sequence[Shape]) -> Any:
             wanted = [(shape.kernel, shape.local_size, shape.offset) for shape in some]
-            return self.call(job, specialise, program, wanted=wanted, small=small, generic=not self.keeps_ir(program))
+            watch = _Watch(job, self._kernel_seconds(program), {launch.kernel for launch in program.launches})
+            generic = not self.keeps_ir(program)
+            return self.call(job, specialise, program, watch, wanted=wanted, small=small, generic=generic)
 
         def usable(some: Sequence[Shape]) -> list[Shape]:
             try:
@@ -127,6 +186,19 @@ def _trimmed(job: Job, archive: Archive, kernels: Sequence[Kernel], jit: bool, s
     return (archive if jit else archive.without_ir()).to_bytes()
 
 
+def cache_trouble() -> str | None:
+    """Workers have a cache folder of their own, so they see a device that the user's programs might not."""
+    folder = Path(cache_folder()).absolute()
+    nearest = next(place for place in (folder, *folder.parents) if os.path.exists(place))
+    if sys.platform == "win32" or (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        return None
+    variable = "POCL_CACHE_DIR" if os.environ.get("POCL_CACHE_DIR") else "XDG_CACHE_HOME"
+    return (
+        f"PoCL can't write its cache folder {folder}, as with a read-only home, so it shows your programs no device. "
+        f"Set {variable} to a writable folder."
+    )
+
+
 def _why_code_is_lacking() -> str:
     if not shutil.which("ld"):
         return "PoCL needs the linker `ld` on PATH, so install binutils."
@@ -140,6 +212,8 @@ def _identity_of_binaries(device: Device) -> Identity:
     has_classes = "DISTRO" in device.platform_version and (
         version(release.partition(".")[0]) >= (5,) or release.startswith("3.1+debian")
     )
+    if identity["CPU target"].endswith(_PLAIN_ARM):
+        return {**identity, "CPU features": CLASS_FEATURES[ARMV8]}
     for name, features in CLASS_FEATURES.items():
         is_of_class = identity.get("CPU put in") == name or (
             has_classes and identity["CPU target"].endswith(f"-{name}")

@@ -11,7 +11,7 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from ...runtime.pocl_header import FOLDER_NAME_AT, FOLDER_NAME_SIZE, UnknownFormat, format_of, with_folder
+from ...runtime.drivers.pocl import FOLDER_NAME_AT, FOLDER_NAME_SIZE, NO_IR, UnknownFormat, format_of, with_folder
 
 _IR = b"program.bc"
 STAND_IN = "stand-in"  # a file that marks a shape's library as a placeholder, which does nothing
@@ -61,7 +61,7 @@ class Archive:
 
     def without_ir(self) -> Archive:
         """PoCL runs generic code if it finds no IR to compile. It insists on some file in its place."""
-        roots = [{b"/no-ir": b"\n"} if any(path.endswith(_IR) for path in files) else files for files in self.roots]
+        roots = [{NO_IR: b"\n"} if any(path.endswith(_IR) for path in files) else files for files in self.roots]
         return replace(self, roots=roots)
 
     def to_bytes(self) -> bytes:
@@ -102,7 +102,7 @@ def parse(binary: bytes) -> Archive:
         if at != len(binary):
             raise ValueError
     except (struct.error, ValueError, OverflowError):
-        raise UnknownFormat("an unexpected layout") from None
+        raise UnknownFormat("PoCL's binary has an unexpected layout") from None
     return Archive(version, binary[:header_end], roots, kernels)
 
 

@@ -10,10 +10,9 @@ from typing import NamedTuple
 from ...plan.programs import Program
 from ...settings.launch import Launch
 from ..devices import Device
-from ..parallel import in_parallel
+from ..parallel import Progress, in_parallel
 from ..process.job import Call, Job, JobFailed
 from ..process.workspace import Workspace
-from ..progress import Progress
 from .pocl_worker import SMALL_GRID, Size, choose
 
 CORE_COUNTS = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)

@@ -6,35 +6,48 @@ It holds machine code alone. IR for one class, compiled at a launch on another, 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from ...plan.programs import Program
-from ...runtime import cpu, pocl_header
-from ...runtime.manifest import Target
-from ...runtime.matching import TARGET
-from ...settings.targets import X86_64_V3, X86_64_V4
+from ...runtime.drivers import pocl as rules
+from ...runtime.drivers.base import TARGET, Target
+from ...settings.config import Config
 from .. import devices
 from ..process.job import Call, Job, JobFailed
 from ..process.worker import Kernel
 from ..process.workspace import Workspace
 from . import opencl_worker
-from .base import CannotMake
+from .base import CannotMake, Compiler
+from .general import OnDevice, Toolchain
 from .pocl import PoCL
 from .pocl_worker import open_context_as
 
-
-class CpuClass(NamedTuple):
-    cpu: str  # as LLVM names it
-    built_ins: str  # as PoCL names its library of built-in functions
-    needs: str
+_BUILT_INS = {rules.HASWELL: "avx2", rules.SKYLAKE_AVX512: "avx512"}  # as PoCL names its libraries of them
 
 
-CLASSES = {
-    X86_64_V3: CpuClass(cpu.HASWELL, "avx2", "AVX2"),
-    X86_64_V4: CpuClass(cpu.SKYLAKE_AVX512, "avx512", "AVX-512"),
-}
+class PoCLToolchain(Toolchain):
+    driver, on_device = rules.PoCL, PoCL
+
+    def for_targets(
+        self, names: Sequence[str], here: Sequence[OnDevice], config: Config, workspace: Workspace, seconds: float
+    ) -> Iterator[Compiler | CannotMake]:
+        natives = [compiler for compiler in here if isinstance(compiler, PoCL)]
+        for name in names:
+            if not natives:
+                yield CannotMake(
+                    [name],
+                    "no PoCL is among the selected devices. `devices` or CLKERNELS_DEVICES must select one. "
+                    'If there is none, require "setuptools-clkernels[pocl]".',
+                )
+            for native in natives:
+                try:
+                    yield _compiler_for(workspace, seconds, native, name)
+                except CannotMake as gap:
+                    yield gap
+
+    def ingredients(self, program: Program, target: Target, config: Config) -> object:
+        return [sorted(program.launches), program.jit and TARGET not in target.identity]
 
 
 class PoCLForClass(PoCL):
@@ -46,23 +59,24 @@ class PoCLForClass(PoCL):
     def keeps_ir(self, program: Program) -> bool:
         return False
 
-    def unedited(self, job: Job, program: Program, unknown: pocl_header.UnknownFormat) -> bytes:
+    def unedited(self, job: Job, program: Program, unknown: rules.UnknownFormat) -> bytes:
         raise JobFailed(f"the IR can't be taken out of this PoCL's binary, which is unknown to us ({unknown})")
 
     def load(self, job: Job, binary: bytes, options: Sequence[str]) -> list[Kernel]:
         """On the device as it usually is, and relabelled for it, as on a user's machine."""
-        return super().load(job, pocl_header.fitted(binary, self.targets[0].identity, self.device.identity), options)
+        fitted = rules.PoCL().fitted(binary, self.targets[0].identity, self.device.identity)
+        return super().load(job, fitted, options)
 
 
-def compiler_for(workspace: Workspace, seconds: float, native: PoCL, name: str) -> PoCLForClass:
-    device, wanted = native.device, CLASSES[name]
-    identity, features = device.identity, cpu.CLASS_FEATURES[wanted.cpu]
+def _compiler_for(workspace: Workspace, seconds: float, native: PoCL, name: str) -> PoCLForClass:
+    device, (cpu, needs) = native.device, rules.TARGETS[name]
+    identity, features = device.identity, rules.CLASS_FEATURES[cpu]
     pocl = f"PoCL {identity['driver version']}"
     without_cpu = re.match(r"\w+-x86_64-\w+-linux-gnu", identity["CPU target"])
     if not without_cpu:
         raise CannotMake([name], f"{pocl} is not for x86-64 Linux. Build on such a machine.")
-    if not cpu.covers(wanted.cpu, identity["CPU features"].split()):
-        raise CannotMake([name], f"this CPU lacks {wanted.needs}. Build on one that has it.")
+    if not rules.covers(cpu, identity["CPU features"].split()):
+        raise CannotMake([name], f"this CPU lacks {needs}. Build on one that has it.")
     built = {
         **{field: identity[field] for field in ("driver", "driver version", "LLVM version")},
         TARGET: name,
@@ -72,11 +86,11 @@ def compiler_for(workspace: Workspace, seconds: float, native: PoCL, name: str) 
     compiler = PoCLForClass(native, Target(f"{name} ({pocl})", device.platform, built, device.abilities))
 
     if device.embedded_library:
-        library = _with_built_ins(workspace, Path(device.embedded_library), wanted.built_ins)
-        compiler.opening = Call(open_context_as, identity=identity, library=str(library), cpu=wanted.cpu)
+        library = _with_built_ins(workspace, Path(device.embedded_library), _BUILT_INS[cpu])
+        compiler.opening = Call(open_context_as, identity=identity, library=str(library), cpu=cpu)
         return compiler
-    compiler.variables = {**device.variables, "POCL_KERNELLIB_NAME": wanted.built_ins, "POCL_LLVM_CPU_NAME": None}
-    expected = {**identity, "CPU target": f"{without_cpu[0]}-{wanted.cpu}"}
+    compiler.variables = {**device.variables, "POCL_KERNELLIB_NAME": _BUILT_INS[cpu], "POCL_LLVM_CPU_NAME": None}
+    expected = {**identity, "CPU target": f"{without_cpu[0]}-{cpu}"}
     try:
         # A PoCL that doesn't know the variable ignores it silently, so see what it made of it.
         found = [one.identity for one in devices.listed(workspace, seconds, compiler.variables)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import json
 import math
 import os
 import re
@@ -12,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...runtime import repair
-from ...runtime.identity import Identity
+from ...runtime.drivers import pocl
+from ...runtime.drivers.base import Identity
 from ...settings.launch import EVERY_KERNEL
 from ..process.worker import EXPORT, Kernel
 from . import opencl_worker
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 GENERIC = "0-0-0"  # the shape that serves any launch, more slowly
+PLAN = "plan.json"  # in the job's folder: where an export compiles, its kernels in order, and their shapes
 SMALL_GRID = 65535  # a grid is small if its global x and y, and the square of its local z, are under this
 
 Size = tuple[int, ...]
@@ -33,9 +35,9 @@ def open_context_as(identity: Identity, library: str, cpu: str) -> cl.Context:
     """A context in which PyPI's PoCL, loaded by the path `library`, compiles for another CPU."""
     ctypes.CDLL(library)  # before pyopencl loads the same file, as PoCL looks for its built-ins beside this path
     context = opencl_worker.open_context(identity)
-    if repair.library_of(context.devices[0]) != library:
+    if pocl.library_of(context.devices[0]) != library:
         raise LookupError("PoCL was loaded too early to be given other built-in functions")
-    repair.set_cpu(context.devices[0], cpu)
+    pocl.set_cpu(context.devices[0], cpu)
     return context
 
 
@@ -64,6 +66,8 @@ def specialise(
         _remove_stand_ins(folder)  # those of a worker that crashed
         unwanted = every_shape if generic else every_shape | {GENERIC}
         _place_stand_ins(context, folder, {name: unwanted - set(own) for name, own in made.items()})
+        Path(PLAN).write_text(json.dumps([str(folder), program.kernel_names.split(";"), made]), encoding="ascii")
+        # https://github.com/pocl/pocl/blob/v7.1/lib/CL/devices/common_driver.c#L970
         os.environ["POCL_BINARY_SPECIALIZE_WG"] = ",".join(sorted(every_shape))
         Path(EXPORT).write_bytes(program.binaries[0])
         _remove_stand_ins(folder)

@@ -11,13 +11,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...errors import BuildError
-from ...runtime.checksums import checksum
+from ...runtime.manifest import checksum
 from ..process.job import Job, JobFailed, TimedOut
 from ..process.worker import Kernel
 
 REMEDY = 'Require "setuptools-clkernels[nvidia]", or put a ptxas that knows it on PATH.'
 ONLY_PTX = "ships PTX without a cubin, and so loads more slowly"
-_OLDEST_IN_CUDA_13 = 75
+# What the driver gives its own assembler, as its cache shows. Without this an array may lie at address 0, and a
+# pointer to it then tests as null.
+DRIVERS_ARGUMENTS = ("--reserve-null-pointer",)
 
 
 class NoCubin(Exception):
@@ -28,7 +30,7 @@ def find() -> list[str]:
     """From NVIDIA's wheels, then from PATH."""
     folders = [str(folder) for entry in sys.path for folder in sorted(Path(entry).glob("nvidia/cu*/bin"))]
     found = (shutil.which("ptxas", path=path) for path in (*folders, os.environ.get("PATH", "")))
-    return list(dict.fromkeys(filter(None, found)))
+    return list(dict.fromkeys(os.path.abspath(path) for path in found if path))
 
 
 @functools.cache
@@ -61,23 +63,11 @@ def assemble(
     job: Job, ptxas: str, ptx: bytes, architecture: int, arguments: Sequence[str] = ()
 ) -> tuple[bytes, dict[str, int]]:
     """The cubin, and the registers that each kernel uses."""
-    if architecture < _OLDEST_IN_CUDA_13:
-        # Driver 580 writes PTX 9.0 for these cards, yet only CUDA 12 assembles for them, and it reads up to 8.8.
-        # ptxas refuses any instruction that is newer than the stated version.
-        ptx = ptx.replace(b"\n.version 9.0", b"\n.version 8.8", 1)
     source, target = job.folder / "program.ptx", job.folder / "program.cubin"
     source.write_bytes(ptx.rstrip(b"\0"))
-    command = [
-        ptxas,
-        "--verbose",
-        f"--gpu-name=sm_{architecture}",
-        *arguments,
-        "--output-file",
-        str(target),
-        str(source),
-    ]
+    options = ["--verbose", f"--gpu-name=sm_{architecture}", *DRIVERS_ARGUMENTS, *arguments]
     try:
-        log = job.run(command, "ptxas")
+        log = job.run([ptxas, *options, "--output-file", str(target), str(source)], "ptxas")
         cubin = target.read_bytes()
     except (BuildError, OSError) as error:
         raise JobFailed(f"{ptxas} gave no cubin: {error}") from None
@@ -86,6 +76,12 @@ def assemble(
     except JobFailed as failure:
         if "is not defined for option 'gpu-name'" in str(failure):
             raise JobFailed(f"{ptxas} does not know sm_{architecture}. {REMEDY}") from None
+        if versions := re.search(r"Unsupported .version (9\.\d+); current version is '([\d.]+)'", str(failure)):
+            # A driver states its own version of PTX, whatever the program uses, and only CUDA 12 assembles for older
+            # cards. Stating an older version is safe, as ptxas then refuses any instruction that is newer.
+            stated, known = (f".version {one}".encode() for one in versions.groups())
+            if stated in ptx:
+                return assemble(job, ptxas, ptx.replace(stated, known, 1), architecture, arguments)
         if "Unsupported .version" in str(failure):
             raise JobFailed(f"{ptxas} is too old for this PTX: {failure}") from None
         raise

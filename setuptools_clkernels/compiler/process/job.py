@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import re
+import shlex
 import shutil
 import signal
 import sys
@@ -14,19 +16,16 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...runtime.environment import CODE_VARIABLES
+from ...runtime.drivers import DRIVERS
 from .worker import REPLY, REQUEST, DoesNotCompile
-from .workspace import Workspace
+from .workspace import Watch, Workspace
 
-# Workers run without CODE_VARIABLES, and without these, which might change the limits that code is made for.
+worker_log = logging.getLogger("setuptools_clkernels.workers")
+
+# The variables that workers run without, so that a binary doesn't depend on the builder's settings.
 _STRAY = re.compile(
-    "PYOPENCL_|POCL_|OCLGRIND_|AMD_OCL_|CL_CONFIG_|IGC_|CLOVER_|NPY_(DIS|EN)ABLE_CPU|CUDA_FORCE_|PTXAS_"
-    "|CPATH$|C_INCLUDE_PATH$|CCC_OVERRIDE_OPTIONS$|CLKERNELS_NOTES$"
-)
-# Those among them that say which devices exist, or that a driver needs in order to compile at all.
-_KEPT = re.compile(
-    r"POCL_(DEVICES|KERNELLIB_NAME|LLVM_CPU_NAME|MAX_PTHREAD_COUNT|CPU_MAX_CU_COUNT|CUDA_TOOLKIT_PATH)"
-    r"|POCL_(PATH_\w+|ARGS_\w+|\w+_PARAMETERS)|IGC_EnableDPEmulation"
+    "PYOPENCL_.*|NPY_(DIS|EN)ABLE_CPU.*|CPATH|C_INCLUDE_PATH|CCC_OVERRIDE_OPTIONS|CLKERNELS_NOTES|"
+    + "|".join(f"{driver.code_variables}|{driver.builder_variables}" for driver in DRIVERS)
 )
 _BOOT = f"import sys; sys.path[:] = sys.argv[2:]; from {__package__}.worker import main; main(sys.argv[1])"
 
@@ -50,11 +49,7 @@ class Call:
 
 
 def clean_environment() -> dict[str, str]:
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name not in CODE_VARIABLES and (not _STRAY.match(name) or _KEPT.fullmatch(name))
-    }
+    return {name: value for name, value in os.environ.items() if not _STRAY.fullmatch(name)}
 
 
 def _search_path() -> list[str]:
@@ -67,6 +62,7 @@ class Job:
     def __init__(self, workspace: Workspace, seconds: float) -> None:
         self.workspace, self.seconds = workspace, seconds
         self.deadline = time.monotonic() + seconds
+        self.activity = ""  # a detail for the progress line
 
     def __enter__(self) -> Job:
         self.folder = Path(tempfile.mkdtemp(dir=self.workspace.scratch))
@@ -75,7 +71,9 @@ class Job:
     def __exit__(self, *exception: object) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def call(self, opening: Call, work: Call, *, cache: str = "cache", variables: Variables = _NONE) -> Any:
+    def call(
+        self, opening: Call, work: Call, *, cache: str = "cache", variables: Variables = _NONE, watch: Watch = None
+    ) -> Any:
         """Make the two calls in a new process. Those that name the same `cache` share the driver's cache folder."""
         reply, private = self.folder / REPLY, self.folder / cache
         private.mkdir(exist_ok=True)
@@ -88,7 +86,7 @@ class Job:
             "CLKERNELS_LOAD": "source",  # an installed pack must not answer for the compiler
         }
         command = [*self.workspace.launcher, sys.executable, "-c", _BOOT, str(self.folder), *_search_path()]
-        self.run(command, "the worker", {**isolation, **variables})
+        self._run(command, "the worker", {**isolation, **variables}, watch, None, str(work.request["function"]))
         try:
             ((outcome, value),) = json.loads(reply.read_text(encoding="ascii")).items()
         except (OSError, ValueError, AttributeError):
@@ -97,23 +95,34 @@ class Job:
             return value
         raise DoesNotCompile(value) if outcome == "log" and not self._disk_is_full() else self.failure(value)
 
-    def run(self, command: Sequence[str], name: str, variables: Variables = _NONE) -> str:
-        """Run a command within the time that is left, and give the end of its output."""
+    def run(self, command: Sequence[str], name: str) -> str:
+        """Run a tool in the job's folder, within the time that is left, and give the end of its output."""
+        return self._run(command, name, {"TMPDIR": str(self.folder)}, None, self.folder, name)
+
+    def _run(
+        self, command: Sequence[str], name: str, variables: Variables, watch: Watch, cwd: Path | None, work: str
+    ) -> str:
         environment = {name: value for name, value in {**clean_environment(), **variables}.items() if value is not None}
         if environment.get("OCL_ICD_FILENAMES") == "":
             del environment["OCL_ICD_FILENAMES"]  # an empty one corrupts the ICD loader's heap
-        status = self.workspace.run(command, environment, self.folder / "log", self.deadline - time.monotonic())
+        started = time.monotonic()
+        try:
+            status = self.workspace.run(command, environment, self.folder / "log", self.deadline - started, watch, cwd)
+        finally:
+            if worker_log.isEnabledFor(logging.DEBUG):
+                head = f"$ {shlex.join(command)}\n{work} took {time.monotonic() - started:.2f} s"
+                worker_log.debug("%s", f"{head}\n{self.output()}".rstrip())
         if status is None:
-            raise TimedOut(f"{name} timed out after {self.seconds:g} s (see tool.clkernels.timeout)")
+            raise TimedOut(f"{name} timed out after {self.seconds:g} s (see tool.clkernels.timeout, or --timeout)")
         if status < 0:
             raise self.failure(f"{name} crashed ({signal.strsignal(-status)})")
         if status:
             raise self.failure(f"{name} failed with status {status}")
-        return self._output()
+        return self.output()
 
     def failure(self, what: str) -> JobFailed:
         """What happened, with its likely cause and the last words of the last process."""
-        output = self._output()
+        output = self.output()
         if self._disk_is_full():
             what += f"; no space is left on the disk of {tempfile.gettempdir()}"
         elif re.search("[Ll]inking|linker", output) and not shutil.which("ld"):
@@ -123,7 +132,8 @@ class Job:
         last = ["".join(filter(str.isprintable, line))[:200] for line in output.strip().splitlines()[-3:]]
         return JobFailed("\n  ".join([what, *last]))
 
-    def _output(self) -> str:
+    def output(self) -> str:
+        """The end of what the last process wrote."""
         with (self.folder / "log").open("rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - (1 << 20)))
             return log.read().decode(errors="replace")

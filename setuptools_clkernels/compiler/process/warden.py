@@ -13,12 +13,16 @@ import sys
 import time
 
 
-def kill_group(leader: int) -> None:
+def kill_group(leader: int, is_running: bool = True) -> None:
+    """Kill a process and its descendants."""
     with contextlib.suppress(OSError):
-        if sys.platform == "win32":
-            os.kill(leader, signal.SIGTERM)
-        else:
+        if sys.platform != "win32":
             os.killpg(leader, signal.SIGKILL)
+        elif is_running:  # Windows has no groups to kill, and soon gives an ended process's number to another
+            import subprocess
+
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True, check=False)
+            os.kill(leader, signal.SIGTERM)
 
 
 def main() -> None:

@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from ...errors import BuildError
 from . import warden
+
+Watch = Callable[[], None] | None  # called now and then while a process runs. It may raise, which stops the process.
+_WATCH_SECONDS = 0.5
+# Out of reach of Ctrl-C, and of a signal to the build's group. Each system ignores the other's argument.
+_APART: dict[str, Any] = {
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+}
 
 
 class Cancelled(Exception):
@@ -34,9 +44,13 @@ class Workspace:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             bufsize=0,
-            start_new_session=True,  # out of reach of Ctrl-C, and of a signal to the build's group
+            **_APART,
         )
-        self.scratch = self.temporary_folder()
+        try:
+            self.scratch = self.temporary_folder()
+        except OSError as error:
+            self.__exit__()
+            raise BuildError(f"cannot make a temporary folder ({error}). Free some space, or set TMPDIR.") from None
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -44,8 +58,12 @@ class Workspace:
         self._warden.communicate()
 
     def temporary_folder(self, parent: Path | None = None) -> Path:
-        folder = Path(tempfile.mkdtemp(prefix=".clkernels-" if parent else "clkernels-", dir=parent)).absolute()
+        """A private one, or one in `parent` to stage output in."""
+        name = f"clkernels-{os.urandom(6).hex()}"
+        folder = (parent / f".{name}" if parent else Path(tempfile.gettempdir(), name)).absolute()
         self._tell("folder", str(folder))
+        # On Windows, a file keeps the access list of a private folder even after it is moved out.
+        folder.mkdir(0o777 if parent else 0o700)
         return folder
 
     def cancel(self) -> None:
@@ -54,7 +72,15 @@ class Workspace:
             for group in self._running:
                 warden.kill_group(group)
 
-    def run(self, command: Sequence[str], environment: Mapping[str, str], log: Path, seconds: float) -> int | None:
+    def run(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        log: Path,
+        seconds: float,
+        watch: Watch,
+        cwd: Path | None,
+    ) -> int | None:
         """Run a command with its output in `log`. Give its status, or None if it ran out of time."""
         with self._lock, log.open("wb") as output:
             if self._cancelled:
@@ -63,29 +89,31 @@ class Workspace:
                 child = subprocess.Popen(
                     command,
                     env=environment,
+                    cwd=cwd,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
-                    start_new_session=True,
+                    **_APART,
                 )
             except OSError as error:
                 raise BuildError(f"cannot run {command[0]}: {error.strerror}") from None
             self._running.add(child.pid)
             self._tell("started", child.pid)
-        # Popen.wait would poll if it were given the time limit, and so wake late.
-        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), warden.kill_group, [child.pid])
-        timer.daemon = True
-        started = time.monotonic()
+        # Popen.wait would poll if it were given a time limit, and so wake late.
+        waiter, deadline = threading.Thread(target=child.wait, daemon=True), time.monotonic() + seconds
         try:
-            timer.start()
-            status = child.wait()
+            waiter.start()
+            while waiter.is_alive() and (left := deadline - time.monotonic()) > 0:
+                waiter.join(min(left, _WATCH_SECONDS))
+                if watch:
+                    watch()
+            return child.returncode
         finally:
-            timer.cancel()
             with self._lock:
-                warden.kill_group(child.pid)  # and whatever it left running
+                warden.kill_group(child.pid, is_running=child.returncode is None)  # and whatever it left running
                 self._running.discard(child.pid)
                 self._tell("ended", child.pid)
-        return None if status and time.monotonic() - started >= seconds else status
+            child.wait()
 
     def _tell(self, verb: str, subject: object) -> None:
         assert self._warden.stdin

@@ -1,0 +1,163 @@
+"""A pack: a wheel that holds only a bundle, and the files that switch it on.
+
+Its files all have names of its own, so that installing or removing it touches no other distribution's.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import sys
+import zipfile
+from dataclasses import dataclass
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+from packaging.utils import InvalidName, canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from .. import __version__
+from ..compiler.process.workspace import Workspace
+from ..errors import BuildError, ConfigError
+from ..plan.bundles import files_in
+from ..runtime.api import FOLDER, PACK_PREFIX
+from ..settings import pyproject
+from .autoload import starters, startup_module
+
+GENERATOR_LINE = "Generator: setuptools-clkernels"  # in the file WHEEL
+PYPI_LIMIT = 100_000_000
+_RESERVED = {"numpy", "pyopencl", "pytools", "setuptools_clkernels", *sys.stdlib_module_names}
+# The one file in the folder of the pack's own name. Without an __init__.py, that folder hides no package.
+_ALIAS = '''"""The bundle of this pack, which lies in a package of its own."""
+
+import sys
+
+from {holder} import _clkernels
+
+sys.modules[__name__] = _clkernels
+'''
+
+
+def importable(name: str) -> str:
+    """A distribution's name as it stands in file names and imports."""
+    return canonicalize_name(name).replace("-", "_")
+
+
+@dataclass(frozen=True)
+class Pack:
+    name: str
+    version: str
+
+    @classmethod
+    def checked(cls, name: str, version: str) -> Pack:
+        try:
+            if not (canonicalize_name(name, validate=True)[0].isalpha() and name.isprintable()):
+                raise InvalidName
+            pack = cls(name, str(Version(version)))
+        except InvalidName:
+            raise ConfigError("--name", f'expected a name such as "myapp-kernels", not "{name}"') from None
+        except InvalidVersion:
+            raise ConfigError("--version", f'expected a version such as 1.0 or 2.1rc1, not "{version}"') from None
+        if pack.package in _RESERVED:
+            raise ConfigError("--name", f'a pack is a package of its own, and "{name}" would hide another')
+        return pack
+
+    @property
+    def package(self) -> str:
+        return importable(self.name)
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.package}-{self.version}-py3-none-any.whl"
+
+
+def check_name(pack: Pack, root: Path, package: str | None) -> None:
+    """An installer removes any distribution that has the pack's name."""
+    names = {(package or "").partition(".")[0]}
+    names.update(path.parent.name for folder in (root, root / "src") for path in folder.glob("*/__init__.py"))
+    if (root / "pyproject.toml").exists():
+        names.add(str(pyproject.dig(pyproject.read(root), "project", "name") or ""))
+    advice = f'Use a name such as "{pack.name}-kernels".'
+    if pack.package in map(importable, names):
+        raise ConfigError("--name", f'"{pack.name}" would overwrite the project itself. {advice}')
+    if not all(map(_is_pack, metadata.distributions(name=pack.name))):
+        raise ConfigError("--name", f'"{pack.name}" would overwrite the installed package of that name. {advice}')
+
+
+def _is_pack(distribution: metadata.Distribution) -> bool:
+    return GENERATOR_LINE in (distribution.read_text("WHEEL") or "")
+
+
+def has_alias(pack: Pack) -> bool:
+    """Whether `import NAME._clkernels` is to work. It is not, if that name is known to be another package's."""
+    spec = find_spec(pack.package)
+    return not (spec and spec.origin) or any(map(_is_pack, metadata.distributions(name=pack.name)))
+
+
+def size_warnings(wheel: Path) -> list[str]:
+    """A warning, if the wheel at this path is too large for PyPI."""
+    if (size := wheel.stat().st_size) <= PYPI_LIMIT:
+        return []
+    return [
+        f"{wheel.name} has {size / 1e6:.0f} MB, and PyPI takes 100 MB. Name fewer targets, and put each of the others "
+        "in a companion wheel, with `clkernels pack --name NAME --target TARGET`."
+    ]
+
+
+def check_replaceable(path: Path) -> None:
+    """Only an earlier pack may be replaced."""
+    if path.is_file() and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as wheel:
+            descriptions = (name for name in wheel.namelist() if name.endswith(".dist-info/WHEEL"))
+            if not any(GENERATOR_LINE.encode() in wheel.read(name) for name in descriptions):
+                raise BuildError(f"{path} exists and is not a pack. Give the pack another --name.")
+
+
+def write_wheel(workspace: Workspace, pack: Pack, bundle: Path, folder: Path) -> Path:
+    stem, holder = f"{pack.package}-{pack.version}", PACK_PREFIX + pack.package
+    files = {
+        f"{holder}/__init__.py": startup_module(holder),
+        **{f"{holder}/{FOLDER}/{path.relative_to(bundle).as_posix()}": path.read_bytes() for path in files_in(bundle)},
+        **({f"{pack.package}/{FOLDER}.py": _ALIAS.format(holder=holder).encode()} if has_alias(pack) else {}),
+        **starters(f"{pack.package}-pack", holder),
+        f"{stem}.dist-info/METADATA": _headers(
+            "Metadata-Version: 2.1",
+            f"Name: {pack.name}",
+            f"Version: {pack.version}",
+            "Summary: Precompiled OpenCL programs",
+            "Requires-Python: >=3.10",
+        ),
+        f"{stem}.dist-info/WHEEL": _headers(
+            "Wheel-Version: 1.0",
+            f"{GENERATOR_LINE} ({__version__})",
+            "Root-Is-Purelib: true",
+            "Tag: py3-none-any",
+        ),
+    }
+    record = f"{stem}.dist-info/RECORD"
+    files[record] = _headers(
+        *(f"{name},sha256={_digest(one)},{len(one)}" for name, one in files.items()), f"{record},,"
+    )
+
+    path = folder / pack.file_name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        staged = workspace.temporary_folder(folder) / path.name
+        with zipfile.ZipFile(staged, "w") as archive:
+            for name, content in files.items():
+                member = zipfile.ZipInfo(name)  # with a fixed date, so that the same bundle gives the same wheel
+                member.external_attr = 0o100644 << 16
+                archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+        staged.replace(path)
+    except OSError as error:
+        raise BuildError(f"cannot write {path}: {error.strerror}") from None
+    return path
+
+
+def _headers(*lines: str) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def _digest(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()

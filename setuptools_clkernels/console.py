@@ -1,0 +1,179 @@
+"""What the command line and the backends print. Results go to standard output, and the rest to standard error."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+import sys
+import textwrap
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
+from pathlib import Path
+
+from . import api
+from .api import Audience, Built, Progress, Project, Purpose, Result
+from .errors import BuildError
+from .runtime.directives import first_few as first_few
+
+MAX_ROWS = 40  # past this, a table has a row for each target rather than for each binary
+_QUIET_SECONDS = 15
+_MAX_PROGRESS_LINES = 60
+_BAR_WIDTH = 20
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+def warn_all(messages: Iterable[str]) -> None:
+    for message in messages:
+        warn(message)
+
+
+def warn_before(error: Exception) -> None:
+    """Show the warnings that led up to an error."""
+    if isinstance(error, BuildError):
+        warn_all(error.warnings)
+
+
+def show_workers() -> None:
+    """From now on, show each worker's command, time and output."""
+    api.worker_log.addHandler(logging.StreamHandler())
+    api.worker_log.setLevel(logging.DEBUG)
+
+
+def counted(count: int, noun: str) -> str:
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {noun}es" if noun.endswith(("ch", "ss")) else f"{count} {noun}s"
+
+
+def size(count: int) -> str:
+    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
+
+
+def fields(identity: Mapping[str, str], separator: str = "\n") -> str:
+    return separator.join(f"{field}: {value}" for field, value in identity.items())
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
+    """On a terminal the widest cells are wrapped to fit. A log is searched, so there they stay whole."""
+    cells = [[str(cell).split("\n") for cell in row] for row in (columns, *rows)]
+    widths = [max(len(line) for cell in column for line in cell) for column in zip(*cells, strict=True)]
+    if sys.stdout.isatty():
+        room = max(shutil.get_terminal_size().columns - 2 * len(widths), 8 * len(widths))
+        while sum(widths) > room:
+            widths[widths.index(max(widths))] -= 1
+    lines = [title] if title else []
+    for row in cells:
+        wrapped = [
+            [part for line in cell for part in textwrap.wrap(line, width)]
+            for cell, width in zip(row, widths, strict=True)
+        ]
+        lines += ("  ".join(map(str.ljust, parts, widths)).rstrip() for parts in zip_longest(*wrapped, fillvalue=""))
+    print(*lines, "", sep="\n", flush=True)
+
+
+def progress() -> Progress:
+    """A bar on a terminal, and lines in a log."""
+    return _Bar() if sys.stderr.isatty() and not api.worker_log.handlers else _Lines()
+
+
+class _Lines(Progress):
+    """A line for each step, or for every so many, and a reminder during a long one."""
+
+    def begin(self, verb: str, total: int) -> None:
+        self._verb, self._total, self._count = verb, total, 0
+        self._running: list[object] = []
+        self._lock = threading.Lock()
+        self._began = self._spoke = time.monotonic()
+
+    def started(self, step: object) -> None:
+        with self._lock:
+            self._running.append(step)
+            self._count += 1
+            if self._total <= _MAX_PROGRESS_LINES or self._count % (self._total // 20) == 1:
+                self._say(f"[{self._count}/{self._total}] {self._verb} {step}")
+
+    def finished(self, step: object) -> None:
+        with self._lock:
+            self._running = [one for one in self._running if one is not step]
+
+    def waiting(self) -> None:
+        with self._lock:
+            if self._running and time.monotonic() - self._spoke >= _QUIET_SECONDS:
+                self._say(f"still {self._verb} {', '.join(map(str, self._running))}")
+
+    def _say(self, line: str) -> None:
+        self._spoke = time.monotonic()
+        say(line)
+
+
+class _Bar(_Lines):
+    """One line, which is drawn again whenever something would be said."""
+
+    def waiting(self) -> None:
+        with self._lock:
+            self._say("")
+
+    def end(self) -> None:
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+    def _say(self, line: str) -> None:
+        done, seconds = self._count - len(self._running), time.monotonic() - self._began
+        bar = ("#" * (done * _BAR_WIDTH // self._total)).ljust(_BAR_WIDTH, "-")
+        line = f"[{bar}] {done}/{self._total} {seconds:.0f} s {self._verb} {''.join(map(str, self._running[:1]))}"
+        print(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def build(project: Project, folder: Path, purpose: Purpose, launcher: Sequence[str] = ()) -> Built:
+    """`api.build`, with its progress and its result shown."""
+    built = api.build(project, folder, purpose, launcher=launcher, progress=progress())
+    show_built(built)
+    return built
+
+
+def show_built(built: Built) -> None:
+    warn_all(built.warnings)
+    table(["program", "device", "size", "time", "ships as"], _rows(built))
+    show_audiences(built.audiences, len(built.plan.programs))
+
+
+def show_audiences(audiences: Sequence[Audience], programs: int) -> None:
+    lines = ["It serves:"]
+    for one in audiences:
+        share = "" if one.programs == programs else f", for {one.programs} of {counted(programs, 'program')}"
+        lines.append(f"  {one.machines}: {one.gets}, {size(one.size)}{share}")
+    lines.append(f"  {'all other machines' if audiences else 'every machine'}: source")
+    print(*lines, sep="\n", flush=True)
+
+
+def _rows(built: Built) -> list[list[str]]:
+    groups = defaultdict(list)
+    for result in sorted(built.results, key=lambda one: (one.program.label, len(one.target.name), one.target.name)):
+        groups[result.target.id if len(built.results) > MAX_ROWS else result.place].append(result)
+    covered = {result.program.key for result in built.results}
+    bare = [program.label for key, program in built.plan.programs.items() if key not in covered]
+    labels = bare if len(bare) <= MAX_ROWS else [counted(len(bare), "program")]
+    return [*map(_row, groups.values()), *([label, "-", "-", "-", "source only"] for label in labels)]
+
+
+def _row(group: Sequence[Result]) -> list[str]:
+    ways = Counter(
+        f"{'+'.join(one.binaries)} ({one.provenance.value})" if one.binaries else "no binary" for one in group
+    )
+    is_alone = len(group) == 1
+    return [
+        group[0].program.label if is_alone else counted(len(group), "program"),
+        group[0].target.name,
+        size(sum(len(binary) for one in group for binary in one.binaries.values())),
+        f"{sum(one.seconds for one in group):.1f} s",
+        ", ".join(way if is_alone else f"{count} {way}" for way, count in ways.items()),
+    ]

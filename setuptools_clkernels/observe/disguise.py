@@ -1,0 +1,112 @@
+"""Runs inside a recorded process, and makes one real device answer pyopencl's queries as a described one does."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyopencl as cl
+
+from ..compiler.drivers.opencl_worker import open_devices
+from ..runtime import drivers
+from ..runtime.drivers import pocl
+from . import hooks
+
+_VENDORS_OPTION = re.compile(rb"(?<!\S)-(cl-nv|cl-intel|ze)-\S+( +(\d+|sm_\d+)\b)?")
+
+
+def install(path: str) -> None:
+    """`path` is a file with the answers of a `description.Card`."""
+    answers, host = json.loads(Path(path).read_text(encoding="ascii")), _host()
+    if host is None:
+        return  # the command will say so itself
+    drivers.prepare(host)  # while it can still be recognised
+    is_pocl = drivers.identify(host)["driver"] == pocl.PoCL.name
+    _show_only(host, answers["device"]["TYPE"])
+    _answer_as(cl.Platform, cl.platform_info, answers["platform"])
+    _answer_as(cl.Device, cl.device_info, answers["device"])
+    _answer_for_kernels(answers["kernel"])
+    _protect_the_driver(is_pocl)
+    if is_pocl:
+        # Every card has this format, and libraries try it to learn whether images work. PoCL has only R, which
+        # gives the same in the first channel.
+        orders: Any = cl.channel_order
+        orders.INTENSITY = orders.R
+
+
+def _host() -> cl.Device | None:
+    """PoCL if it is here, as its limits are above any card's."""
+    return min(open_devices(), key=lambda one: drivers.identify(one)["driver"] != pocl.PoCL.name, default=None)
+
+
+def _show_only(host: cl.Device, described_type: int) -> None:
+    module: Any = cl
+    platform, make_context = host.platform, module.Context.__init__
+
+    def get_devices(self: object, device_type: int = cl.device_type.ALL) -> list[cl.Device]:
+        return [host] if device_type & (described_type | cl.device_type.DEFAULT) else []
+
+    def context(self: object, devices: Any = None, properties: Any = None, dev_type: Any = None, **more: Any) -> None:
+        if devices is None:
+            devices = get_devices(platform, cl.device_type.DEFAULT if dev_type is None else dev_type)
+            if not devices:
+                raise _error("clCreateContextFromType", cl.status_code.DEVICE_NOT_FOUND, "no device of that type")
+        make_context(self, devices, properties, **more)
+
+    module.get_platforms = module._cl.get_platforms = lambda: [platform]
+    module.Platform.get_devices = get_devices
+    module.Context.__init__ = context
+    if os.environ.get("PYOPENCL_CTX"):  # it may name a platform or a number that is no longer shown
+        os.environ["PYOPENCL_CTX"] = "0"
+
+
+def _answer_as(kind: Any, queries: type, described: Mapping[str, Any]) -> None:
+    """Replace `get_info`, and the properties, which are bound to the old one."""
+    answers = {getattr(queries, name): answer for name, answer in described.items() if hasattr(queries, name)}
+    ask = kind.get_info
+
+    def get_info(self: object, param: int) -> object:
+        if param not in answers:
+            return ask(self, param)
+        if isinstance(answer := answers[param], list):
+            return [cl._cl.NameVersion(**item) if isinstance(item, dict) else item for item in answer]
+        return answer
+
+    def as_property(param: int) -> Callable[[object], object]:
+        return lambda self: get_info(self, param)
+
+    kind.get_info = get_info
+    for name in filter(lambda name: hasattr(queries, name), described):
+        setattr(kind, name.lower(), property(as_property(getattr(queries, name))))
+
+
+def _answer_for_kernels(described: Mapping[str, int]) -> None:
+    kind: Any = cl.Kernel
+    answers, ask = (
+        {getattr(cl.kernel_work_group_info, name): one for name, one in described.items()},
+        kind.get_work_group_info,
+    )
+    kind.get_work_group_info = lambda self, param, device: answers.get(param) or ask(self, param, device)
+
+
+def _protect_the_driver(is_pocl: bool) -> None:
+    """It gets neither the card's options, which it would refuse, nor the card's binaries, which could crash it."""
+
+    def check(binaries: Sequence[bytes]) -> None:
+        if is_pocl and not all(bytes(binary).startswith(pocl.MAGIC) for binary in binaries):
+            raise _error("clCreateProgramWithBinary", cl.status_code.INVALID_BINARY, "the card is only described")
+
+    hooks.before_loading_binaries(check)
+    kind: Any = cl._cl._Program
+    build = kind.build
+    kind.build = lambda self, options_bytes, devices=None: build(self, _VENDORS_OPTION.sub(b"", options_bytes), devices)
+
+
+def _error(routine: str, code: int, message: str) -> Exception:
+    module: Any = cl
+    error: Exception = module.RuntimeError(module._cl._ErrorRecord(msg=message, code=code, routine=routine))
+    return error
