@@ -2,22 +2,22 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from . import building, corpus, cpu_target, example, nvidia, packs, recorded
+from . import building, corpus, cpu_target, example, intel, nvidia, packs
 from .harness import Bench
 
 BENCHMARKS = {
     "example": example.run,
     "gain": example.gain,
     "corpus": corpus.run,
-    "recorded": recorded.run,
-    "misses": recorded.misses,
+    "misses": packs.misses,
     "cpu-target": cpu_target.run,
-    "nvidia-record": nvidia.record,
     "nvidia-build": nvidia.build,
     "nvidia-run": nvidia.run,
-    "nvidia-ptx": nvidia.compare_ptx,
+    "nvidia-packs": nvidia.libraries,
+    "nvidia-driver": nvidia.against_the_driver,
+    "intel": intel.run,
     "packs": packs.run,
-    "startup": packs.startup,
+    "pack-costs": packs.costs,
     "many-sizes": packs.many_sizes,
     "parallel": building.parallel,
     "rebuild": building.rebuild,

@@ -1,6 +1,7 @@
 """Real programs from real packages: time to load them all and create their kernels."""
 
 import json
+import shutil
 import statistics
 import zipfile
 
@@ -12,18 +13,17 @@ DOWNLOADS = HERE.parent / ".work" / "corpus"
 
 def project(bench):
     """The corpus as a project. The kernels are their authors', so they are downloaded, and never committed."""
-    if len(list(DOWNLOADS.glob("*.whl"))) < len(CORPUS["wheels"]):
-        bench.execute([*PIP, "download", "--no-deps", "-d", DOWNLOADS, *CORPUS["wheels"]])
+    if not DOWNLOADS.exists():
+        bench.execute([*PIP, "download", "--no-deps", "-d", wheels := bench.fresh(), *CORPUS["wheels"]])
+        for path in wheels.iterdir():
+            with zipfile.ZipFile(path) as wheel:
+                wheel.extractall(DOWNLOADS, [name for name in wheel.namelist() if name.endswith((".cl", ".h"))])
     table, files = 'include-dirs = ["include"]\n', {}
     for program in CORPUS["programs"]:
         table += f"[tool.clkernels.programs.{program['name']}]\n"
         table += f"sources = {json.dumps(program['sources'])}\noptions = {json.dumps(program['options'])}\n"
         files |= {f"include/{name}": "" for name in program.get("empty_headers", [])}
-    root = bench.project(table, files)
-    for path in DOWNLOADS.glob("*.whl"):
-        with zipfile.ZipFile(path) as wheel:
-            wheel.extractall(root, [name for name in wheel.namelist() if name.endswith((".cl", ".h"))])
-    return root
+    return shutil.copytree(DOWNLOADS, bench.project(table, files), dirs_exist_ok=True)
 
 
 def hits(bench, site):
@@ -54,10 +54,11 @@ def compare(results):
     print(f"{len(tiers)} programs, {results['ours'][0]['kernels']} kernels, loaded as:", end=" ")
     print(", ".join(f"{tiers.count(tier)} {tier or 'source'}" for tier in dict.fromkeys(tiers)))
     show_race(results)
+    show_race(results, "whole")
 
     def each(way):
         return [statistics.median(times) for times in zip(*(run["each"] for run in results[way]), strict=True)]
 
     for way in results.keys() - {"ours"}:
         gains = [theirs / ours for theirs, ours in zip(each(way), each("ours"), strict=True)]
-        print(f"  median gain of a program over {way}: {statistics.median(gains):.2f}x")
+        print(f"  median speed-up of a program over {way}: {statistics.median(gains):.2f}x")

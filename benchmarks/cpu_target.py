@@ -24,7 +24,7 @@ def run(bench):
 
     site = _only_v3(bench, bench.project('files = ["wide.cl"]\nlocal-sizes = [64]', {"wide.cl": WIDE}), "pkg")
     found = bench.race({"wide": (["wide_speed"], site)})["wide"]
-    for launch in found[0]:
+    for launch in sorted(found[0].keys() - {"whole"}):
         print(f"  {'float16, ' + launch:28}{median(found, launch):9.3f}")
 
 

@@ -41,6 +41,8 @@ def run(bench):
         del ways["source, warm cache"]  # the driver's cache is off
     results = bench.race(ways, 3 * bench.runs)
     show_race(results)
+    print("The whole process:")
+    show_race(results, "whole")
     same_answers(results)
     if bench.chart:
         bench.chart.write_text(chart.draw({way: median(findings) for way, findings in results.items()}))
@@ -54,7 +56,7 @@ def run(bench):
 def kernel_speed(bench, site):
     print("Kernel time from the binary over that from source, 2048x2048:")
     speeds = bench.race({"speed": (["example_speed"], site)})["speed"]
-    for kernel in speeds[0]:
+    for kernel in sorted(speeds[0].keys() - {"whole"}):
         print(f"  {kernel:28}{median(speeds, kernel):9.3f}")
 
 

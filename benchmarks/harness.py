@@ -84,19 +84,21 @@ class Bench:
         folder = self.fresh()
         venv.create(folder, symlinks=True)
         (site,) = folder.glob("lib/*/site-packages")
-        (site / "outer.pth").write_text("\n".join(sys.path))
+        (site / "outer.pth").write_text("\n".join(sys.path[1:]))
         if packs:
             self.execute([*PIP, "install", "--no-index", "--no-deps", "--target", site, *packs])
         return {"PROBE_PYTHON": str(folder / "bin/python")}
 
     def probe(self, arguments, variables=()):
-        """Run a script of `probes/`, which prints its findings as its last line."""
+        """Run a script of `probes/`, which prints its findings as its last line. "whole" is the time of its process."""
         command = probe_command(*arguments, python=dict(variables).get("PROBE_PYTHON", sys.executable))
-        return json.loads(self.execute(command, variables).stdout.splitlines()[-1])
+        seconds, done = self.timed(command, variables)
+        return {**json.loads(done.stdout.splitlines()[-1]), "whole": seconds}
 
     def warm(self, arguments, variables):
         """`variables` with a cache that one run has filled."""
-        variables = {**variables, "XDG_CACHE_HOME": self.fresh()}
+        caches = {"XDG_CACHE_HOME": self.fresh(), "CUDA_CACHE_PATH": self.fresh(), "CUDA_CACHE_DISABLE": "0"}
+        variables = {**variables, **caches}
         self.probe(arguments, variables)
         return variables
 
@@ -118,11 +120,11 @@ def median(findings, field="seconds"):
     return statistics.median(finding[field] for finding in findings)
 
 
-def show_race(results, ours="ours"):
+def show_race(results, field="seconds"):
     for name, findings in results.items():
-        times = sorted(finding["seconds"] * 1e3 for finding in findings)
-        ratio = median(findings) / median(results[ours])
-        print(f"  {name:28}{median(findings) * 1e3:9.1f} ms  ({times[0]:.1f} to {times[-1]:.1f})  {ratio:7.2f}x ours")
+        times, middle = sorted(finding[field] * 1e3 for finding in findings), median(findings, field)
+        ratio = middle / median(results["ours"], field)
+        print(f"  {name:28}{middle * 1e3:9.1f} ms  ({times[0]:.1f} to {times[-1]:.1f})  {ratio:7.2f}x ours")
     sys.stdout.flush()
 
 

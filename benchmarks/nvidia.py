@@ -1,82 +1,74 @@
 """Wheels for NVIDIA that are built on a machine without a GPU, and run on one that has it.
 
-Run `nvidia-record` there, `nvidia-build` here, and `nvidia-run` there. Copy .work/nvidia along each time.
+Run `nvidia-build` on the first, copy .work/nvidia and .work/corpus over, and run the others there with --gpu.
 """
 
 import shutil
 
 from . import corpus, example, packs
-from .harness import CLKERNELS, FROM_SOURCE, HERE, probe_command, same_answers, show_race
+from .harness import CLKERNELS, FROM_SOURCE, HERE, same_answers, show_race
 
 CARRIED = HERE.parent / ".work" / "nvidia"
 FOR_NVIDIA = {"CLKERNELS_DEVICES": "none", "CLKERNELS_TARGETS": "nvidia"}
-ARRAYS = ["workload", "arrays", 128, "--plain"]
-
-
-def record(bench):
-    CARRIED.mkdir(parents=True, exist_ok=True)
-    print(bench.execute([*CLKERNELS, "record", "--", *probe_command(*ARRAYS)], cwd=CARRIED).stderr)
 
 
 def build(bench):
+    shutil.rmtree(CARRIED, ignore_errors=True)
+    CARRIED.mkdir(parents=True)
     root = corpus.project(bench)
     cache = {"CLKERNELS_CACHE_DIR": bench.fresh()}
     seconds, done = bench.timed([*CLKERNELS, "build", "--out", bench.fresh()], FOR_NVIDIA | cache, root)
     print(*(line for line in done.stderr.splitlines() if line.startswith("warning")), done.stdout, sep="\n")
-    projects = {"corpus": root, "example": example.project(bench), "features": _features(bench)}
-    for name, project in projects.items():
-        shutil.rmtree(CARRIED / name, ignore_errors=True)
-        (CARRIED / name).mkdir(parents=True)
+    for name, project in {"corpus": root, "example": example.project(bench), "features": _features(bench)}.items():
+        (CARRIED / name).mkdir()
         shutil.copy(bench.wheel(project, FOR_NVIDIA | cache), CARRIED / name)
     print(f"the corpus: {seconds:.0f} s, and a wheel of {_wheel('corpus').stat().st_size / 1e6:.2f} MB")
-    pack = ["pack", "kernels.recording", "--name", "arrays-kernels", "--no-jit", "--target", "nvidia", "-w", "arrays"]
-    print(bench.execute([*CLKERNELS, *pack], FOR_NVIDIA, CARRIED).stdout)
+    for library in packs.LIBRARIES:
+        packs.pack(bench, library, CARRIED / library, variables=FOR_NVIDIA)
 
 
 def run(bench):
-    site, local = bench.install_wheel(_wheel("corpus")), bench.install(corpus.project(bench))
+    print("Feature kernels, each as tier, whether it is bit-equal to source, and its time over source's:")
+    for name, finding in bench.probe(["features"], bench.install_wheel(_wheel("features"))).items():
+        print(f"  {name:40}{finding}")
+
+    site = bench.install_wheel(_wheel("corpus"))
     load = ["load_all", *corpus.hits(bench, site)]
     print("The corpus:")
-    results = bench.race({"source": (load, site | FROM_SOURCE), "ours": (load, site), "built here": (load, local)})
-    corpus.compare(results)
-    print("With the wheel that was built here as ours:")
-    corpus.compare({"source": results["source"], "ours": results["built here"]})
+    corpus.compare(bench.race({"source": (load, site | FROM_SOURCE), "ours": (load, site)}))
 
     print("The example:")
     site = bench.install_wheel(_wheel("example"))
     ways = {"source": site | FROM_SOURCE, "ours": site | {"CLKERNELS_LOAD": "binary"}}
     results = bench.race({name: (["example_first"], variables) for name, variables in ways.items()})
     show_race(results)
+    show_race(results, "whole")
     same_answers(results)
     example.kernel_speed(bench, site)
 
-    print("pyopencl's arrays, from a pack:")
-    packs.race(bench, ARRAYS, bench.environment(_wheel("arrays")))
 
-    print("Feature kernels, each as tier, whether it is bit-equal to source, and its time over source's:")
-    for name, finding in bench.probe(["features"], bench.install_wheel(_wheel("features"))).items():
-        print(f"  {name:40}{finding}")
+def libraries(bench):
+    for library in packs.LIBRARIES:
+        packs.race(bench, library, bench.environment(_wheel(library)))
 
 
-def compare_ptx(bench):
-    """This machine's own library, called as the build calls it, against its driver."""
-    projects = {"pkg": corpus.project(bench), "imagelab": example.project(bench), "features": _features(bench)}
-    shutil.copy(CARRIED / "kernels.recording", projects["features"])
-    with (projects["features"] / "pyproject.toml").open("r+") as file:
-        text = file.read().replace("[tool.clkernels]\n", '[tool.clkernels]\nrecordings = ["kernels.recording"]\n')
-        file.seek(0)
-        file.write(text)
-    for name, project in projects.items():
-        print(f"{name}: {bench.probe(['same_ptx', project])}")
+def against_the_driver(bench):
+    """This machine's own compiler library and assembler, called as the build calls them, against its driver."""
+    for name, project in {"corpus": corpus.project(bench), "features": _features(bench)}.items():
+        print(f"{name}, PTX: {bench.probe(['same_ptx', project])}")
+        found = bench.probe(["driver_cubins"], bench.install(project))
+        del found["whole"]
+        print(f"{name}, cubins: {sum(not one['differing'] for one in found.values())} of {len(found)} are the driver's")
+        print(f"  the driver's options: {sorted({options for one in found.values() for options in one['options']})}")
+        print(*(f"  {label}: {one['differing']}\n" for label, one in found.items() if one["differing"]), flush=True)
 
 
 def _features(bench):
-    files = {"features.cl": HERE.parent / "tests/data/features.cl", "more.cl": HERE / "probes/features.cl"}
-    table = 'programs.features.sources = ["features.cl"]\n'
+    files = {name: (HERE.parent / "tests/data" / name).read_text() for name in ("features.cl", "edges.cl")}
+    table = 'files = ["features.cl", "edges.cl"]\n'
     for name, options in {"more": "-w", "fast": "-cl-fast-relaxed-math", "old": "-cl-std=CL1.2"}.items():
         table += f'programs.{name} = {{ sources = ["more.cl"], options = ["{options}"] }}\n'
-    table += 'programs.images = { sources = ["more.cl"], defines = { WRITES_IMAGES = 1 } }\n'
-    return bench.project(table, {name: path.read_text() for name, path in files.items()})
+    return bench.project(table, {**files, "more.cl": (HERE / "probes/features.cl").read_text()})
 
 
 def _wheel(name):

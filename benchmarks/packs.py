@@ -1,55 +1,84 @@
-"""Packs of unmodified libraries, on inputs that were not recorded."""
+"""Packs of unmodified libraries, and what a pack costs a process that it doesn't help."""
 
 import json
 import statistics
 
 from .harness import CLKERNELS, FROM_SOURCE, NO_LINKER, median, probe_command, same_answers, show_race
 
+LIBRARIES = ("arrays", "silx", "gputools", "clesperanto")
+KERNEL = "__kernel void k(__global int *o) { *o = 1; }"
+
 
 def run(bench):
-    for radius in (3, 1):  # at its default of 3, nlm2's own work is most of our time
-        root, options = bench.fresh(), ["--plain", "--search", radius]
-        site = _recorded_pack(bench, root, ["workload", "gputools", 128, *options])
-        print(f"gputools with a search radius of {radius}, recorded at 128x128 and run at 300x200:")
-        race(bench, ["workload", "gputools", "300x200", *options], site)
-        _once_running(bench, ["workload", "gputools", "300x200", *options], site)
-
-    other_type = ["workload", "gputools", "300x200", *options, "--dtype", "uint16"]
-    for attempt in ("as packed", "after `record --append`"):
-        traced = _trace(bench, other_type, site)
-        misses = [program for program in traced["programs"] if not program["hit"]]
-        print(f"gputools on uint16, {attempt}: {len(misses)} misses, {len(traced['launches'])} launches compiled")
-        for miss in misses:
-            print(f"  {miss['reason']}")
-        if misses:
-            site = _recorded_pack(bench, root, other_type, "--append")
-
-    site = _recorded_pack(bench, bench.fresh(), ["workload", "arrays", 128, "--plain"])
-    print("pyopencl's arrays, recorded at 16,384 items, and run at 60,000 as if on 10 cores:")
-    race(bench, ["workload", "arrays", "300x200", "--plain"], site | {"POCL_MAX_PTHREAD_COUNT": "10"})
+    for library in LIBRARIES:
+        site = bench.environment(pack(bench, library, bench.fresh(), "--no-jit"))
+        race(bench, library, site)
+        other = ["workload", library, "300x200", "--again"]
+        source, ours = (bench.probe(other, site | way) for way in (FROM_SOURCE, {"POCL_MAX_PTHREAD_COUNT": "10"}))
+        print(f"  at 300x200, which was not recorded, as if on 10 cores: {_traced(bench, other, site)}")
+        again = bench.probe(other, site)["again"]
+        print(
+            f"    first result {source['seconds'] / ours['seconds']:.1f}x, then {again / source['again']:.2f}x as long"
+        )
 
 
-def race(bench, workload, site):
-    results = bench.race({"source, empty cache": (workload, site | FROM_SOURCE), "ours": (workload, site | NO_LINKER)})
-    show_race(results)
+def pack(bench, library, folder, *options, variables=()):
+    command = [*CLKERNELS, "pack", "--name", f"{library}-kernels", "-w", folder, *options]
+    seconds, done = bench.timed([*command, "--", *probe_command("workload", library, 128)], variables)
+    (wheel,) = folder.glob(f"{library}_kernels-*")
+    print(f"{library}: recorded and packed in {seconds:.0f} s, {wheel.stat().st_size / 1e6:.1f} MB")
+    print(*(line for line in done.stderr.splitlines() if line.startswith("warning")), sep="\n", end="", flush=True)
+    return wheel
+
+
+def race(bench, library, site):
+    workload, bare = ["workload", library, 128], bench.environment()
+    print(f"{library}, 128x128: {_traced(bench, workload, site)}")
+    ways = {"source, empty cache": bare, "source, warm cache": bench.warm(workload, bare), "ours": site | NO_LINKER}
+    results = bench.race({name: (workload, variables) for name, variables in ways.items()})
+    for field, title in {"seconds": "first result", "whole": "whole process"}.items():
+        print(f" {title}:")
+        show_race(results, field)
     same_answers(results)
-    print("  {hits} programs from binaries, {misses} from source".format(**results["ours"][0]))
 
 
-def _once_running(bench, workload, site):
-    source, ours = (bench.probe([*workload, "--again"], site | extra)["again"] for extra in (FROM_SOURCE, {}))
-    print(f"  once running it takes {ours * 1e3:.0f} ms, which is {ours / source:.2f}x as long as from source")
+def _traced(bench, workload, site):
+    path = bench.fresh() / "trace.json"
+    bench.execute([*CLKERNELS, "trace", "--json", path, "--", *probe_command(*workload, python=site["PROBE_PYTHON"])])
+    programs, launches = json.loads(path.read_text()).values()
+    misses = "".join(f"\n    {one['reason'][:300]}" for one in programs if not one["hit"])
+    return f"{sum(one['hit'] for one in programs)} of {len(programs)} hit, {len(launches)} launches compiled{misses}"
 
 
-def startup(bench):
-    root = bench.project('files = ["k.cl"]', {"k.cl": "__kernel void k(__global int *o) { *o = 1; }"})
+def costs(bench):
+    root = bench.project('files = ["k.cl"]', {"k.cl": KERNEL})
     for name in ("one", "two", "three"):
         bench.execute([*CLKERNELS, "pack", "--name", name], cwd=root)
-    ways = {"no pack": bench.environment(), "three packs": bench.environment(*(root / "dist").iterdir())}
-    for code, rounds in (("pass", 40 * bench.runs), ("import pyopencl", 6 * bench.runs)):
-        pairs = [[bench.timed([one["PROBE_PYTHON"], "-c", code])[0] for one in ways.values()] for _ in range(rounds)]
-        bare, extra = (statistics.median(times) for times in zip(*((a, b - a) for a, b in pairs), strict=True))
-        print(f"python -c '{code}': {bare * 1e3:.1f} ms, and {extra * 1e3:.2f} ms more with three packs")
+    wheels, bare = list((root / "dist").iterdir()), bench.environment()
+    ten_misses = f"""import pyopencl as cl
+context = cl.create_some_context(interactive=False)
+for number in range(10):
+    cl.Program(context, {KERNEL!r}.replace("1", str(number + 2))).build().all_kernels()"""
+    for title, code, count, rounds in [
+        ("python -c pass", "pass", 3, 40),
+        ("import pyopencl", "import pyopencl", 3, 20),
+        ("ten programs that miss", ten_misses, 1, 5),
+    ]:
+        pythons = [one["PROBE_PYTHON"] for one in (bare, bench.environment(*wheels[:count]))]
+        pairs = [[bench.timed([python, "-c", code])[0] for python in pythons] for _ in range(rounds * bench.runs)]
+        without, extra = (statistics.median(times) for times in zip(*((a, b - a) for a, b in pairs), strict=True))
+        print(f"{title}: {without * 1e3:.1f} ms, and {extra * 1e3:.1f} ms more with {count} packs", end=" ")
+        print(f"({1 + extra / without:.3f}x)", flush=True)
+
+
+def misses(bench):
+    line = "/* one of many */ float f{0}(float x) {{ return x * {0}.0f; }} // helpers\n#define M{0} {0}\n"
+    text = '#include "own.h"\n' + "".join(map(line.format, range(1150)))
+    root = bench.project('files = ["k.cl"]', {"k.cl": text, "own.h": ""})
+    found = bench.race({"miss": (["miss_cost", root / "k.cl"], bench.install(root))})["miss"]
+    print(f"Time added to an intercepted miss, {len(text) // 1000} kB of source:")
+    for case in found[0].keys() - {"whole"}:
+        print(f"  {case:28}{median(found, case) * 1e3:9.2f} ms")
 
 
 def many_sizes(bench):
@@ -64,15 +93,3 @@ def many_sizes(bench):
     for size in (64, 3998):
         found = bench.race({way: (["many_sizes", 1, size], site | extra) for way, extra in [(0, FROM_SOURCE), (1, {})]})
         print(f"  first result at size {size}: {median(found[1]):.2f} s, against {median(found[0]):.2f} s from source")
-
-
-def _recorded_pack(bench, root, workload, *options):
-    bench.execute([*CLKERNELS, "record", *options, "--", *probe_command(*workload)], cwd=root)
-    bench.execute([*CLKERNELS, "pack", "kernels.recording", "--name", "app-kernels", "--no-jit"], cwd=root)
-    return bench.environment(*(root / "dist").iterdir())
-
-
-def _trace(bench, workload, site):
-    path = bench.fresh() / "trace.json"
-    bench.execute([*CLKERNELS, "trace", "--json", path, "--", *probe_command(*workload, python=site["PROBE_PYTHON"])])
-    return json.loads(path.read_text())

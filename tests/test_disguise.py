@@ -38,7 +38,7 @@ def listed(project, name="kernels.recording"):
 
 def test_the_command_and_its_children_find_one_gpu_in_every_way(project):
     code = f"""
-import subprocess
+import subprocess, types as types_module
 ((device,),) = [one.get_devices() for one in cl.get_platforms()]
 platform, types = device.platform, cl.device_type
 assert platform.get_devices(types.GPU) == platform.get_devices(device_type=types.DEFAULT) == [device]
@@ -48,7 +48,9 @@ contexts = [ctx, cl.Context(), cl.Context(dev_type=types.GPU), cl.Context(dev_ty
 for choice in "nvidia", "0:0", "NVIDIA CUDA:h100":
     os.environ["PYOPENCL_CTX"] = choice
     contexts.append(cl.create_some_context())
-assert all(one.devices == [device] for one in contexts)
+contexts.append(types_module.new_class("Own", (cl.Context,))(dev_type=types.GPU))
+assert all(one.devices == [device] and isinstance(one, cl.Context | None) for one in contexts)
+assert isinstance(cl.CommandQueue(ctx).context, cl.Context)
 for thing, queries, described in (device, cl.device_info, {H100["device"]}), (platform, cl.platform_info, {H100["platform"]}):
     for name, value in described.items():
         for found in getattr(thing, name.lower()), thing.get_info(getattr(queries, name)):

@@ -310,7 +310,7 @@ def test_random_links_and_include_folders_are_right_or_refused(seed, tmp_path, c
         except SourceError as error:
             assert "is reached in two ways" in str(error)
         else:
-            accepted.append((flat_text, (tmp_path / f"{number}.cl").read_text()))
+            accepted.append((flat_text.replace("_ONCE_", f"_ONCE_{number}_"), (tmp_path / f"{number}.cl").read_text()))
     print(f"refused {60 - len(accepted)} of 60")
     assert len(accepted) >= 45
     ours, theirs = (f"__kernel void k(__global uint *out) {{ uint h;\n{''.join(one)}}}" for one in zip(*accepted))  # noqa: B905

@@ -4,12 +4,12 @@ import sys
 from pathlib import Path
 
 import pyopencl as cl
-from imagelab._clkernels import decision, identity, kernels
+from imagelab._clkernels import decision, drivers, kernels
 
 ours, plain = map(Path, sys.argv[1:])
 bundle, defines = kernels._bundle, {"PIXEL": "float"}
 for name in kernels.names:
-    devices = [identity.describe(kernels.context.devices[0])]
+    devices = [drivers.describe(kernels.context.devices[0])]
     decision.decide(
         bundle, bundle.variant(name, defines), devices, lambda found, name=name: (ours / name).write_bytes(*found)
     )

@@ -1,9 +1,3 @@
-#ifdef WRITES_IMAGES
-__kernel void paint(__global const float *x, __write_only image2d_t out) {
-    int2 at = (int2)(get_global_id(0), get_global_id(1));
-    write_imagef(out, at, vload4(at.y * 16 + at.x, x));
-}
-#else
 __kernel void halves(__global const float *x, __global float *y) {
     vstore_half(x[get_global_id(0)], get_global_id(0), (__global half *)y);
 }
@@ -23,4 +17,3 @@ __kernel void rounding(__global const float *x, __global float *y) {
 __kernel void versions(__global const float *x, __global float *y) {
     y[get_global_id(0)] = __OPENCL_VERSION__ * 1000 + __OPENCL_C_VERSION__ + sizeof(size_t);
 }
-#endif

@@ -60,7 +60,12 @@ for name in ("features", "more", "fast", "old"):
             all(a[0] == b[0] for a, b in rounds),
             ratio,
         ]
-ours, source = both("images")
+ours, source = both("edges")
+for function in ("null_constant", "null_local"):
+    out = np.array([0, 1, 0], np.int32)
+    cl.Kernel(ours, function)(queue, (1,), (1,), buffer := cl.Buffer(context, flags.COPY_HOST_PTR, hostbuf=out))
+    cl.enqueue_copy(queue, out, buffer)
+    findings[function] = [kernels.origin(ours).tier, bool(out[0] == 1)]
 for kind in ("FLOAT", "HALF_FLOAT", "UNORM_INT8", "UNORM_INT16", "SNORM_INT8"):
     number = getattr(cl.channel_type, kind)
     findings[f"image write: {kind}"] = [kernels.origin(ours).tier, painted(ours, number) == painted(source, number)]

@@ -1,4 +1,4 @@
-"""Times getting `kernels` and one program, less the time that is spent inside pyopencl."""
+"""Times getting `kernels` and one program, less the time that is spent inside the driver."""
 
 import time
 
@@ -9,16 +9,17 @@ in_pyopencl = []
 
 
 def timing(method):
-    def timed(*arguments):
+    def timed(*arguments, **keywords):
         started = time.perf_counter()
-        result = method(*arguments)
+        result = method(*arguments, **keywords)
         in_pyopencl.append(time.perf_counter() - started)
         return result
 
     return timed
 
 
-cl.Program.__init__, cl.Program.build = timing(cl.Program.__init__), timing(cl.Program.build)
+made = cl._cl._Program
+made.__init__, made._build = timing(made.__init__), timing(made._build)
 started = time.perf_counter()
 from pkg._clkernels import kernels  # noqa: E402
 

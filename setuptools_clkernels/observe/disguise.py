@@ -60,8 +60,38 @@ def _show_only(host: cl.Device, described_type: int) -> None:
     module.get_platforms = module._cl.get_platforms = lambda: [platform]
     module.Platform.get_devices = get_devices
     module.Context.__init__ = context
+    module.Context = _ContextClass(module.Context)
     if os.environ.get("PYOPENCL_CTX"):  # it may name a platform or a number that is no longer shown
         os.environ["PYOPENCL_CTX"] = "0"
+
+
+class _ContextClass:
+    """Stands for `Context`. A call of that class would pass over a replaced `__init__`, as nanobind caches it."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        context = self._real.__new__(self._real)
+        context.__init__(*args, **kwargs)
+        return context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def __instancecheck__(self, thing: object) -> bool:
+        return isinstance(thing, self._real)
+
+    def __subclasscheck__(self, kind: type) -> bool:
+        return issubclass(kind, self._real)
+
+    def __mro_entries__(self, bases: object) -> tuple[type]:
+        return (self._real,)
+
+    def __or__(self, other: Any) -> Any:
+        return self._real | other
+
+    __ror__ = __or__
 
 
 def _answer_as(kind: Any, queries: type, described: Mapping[str, Any]) -> None:

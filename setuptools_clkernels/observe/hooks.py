@@ -42,15 +42,19 @@ def watch(launched: Callable[[cl.Kernel, Launch, tuple[int, ...], float], None])
 
 def before_loading_binaries(call: Callable[[Sequence[bytes]], object]) -> None:
     """Have `call` see the binaries that a program is about to be made from."""
-    kind: Any = cl._cl._Program
-    make = kind.__init__
 
-    def watched_make(self: object, *args: Any, **kwargs: Any) -> None:
-        if binaries := kwargs.get("binaries") or (args[2] if len(args) > 2 else None):
-            call(binaries)
-        make(self, *args, **kwargs)
+    def watch_class(kind: Any) -> None:
+        make = kind.__init__
 
-    kind.__init__ = watched_make
+        def watched_make(self: object, *args: Any, **kwargs: Any) -> None:
+            if len(args) == 3:  # a context, devices and binaries
+                call(args[2])
+            make(self, *args, **kwargs)
+
+        kind.__init__ = watched_make
+
+    watch_class(cl.Program)
+    watch_class(cl._cl._Program)  # which the runtime's own class is made from
 
 
 def prepare_devices(program: cl.Program) -> list[cl.Device]:

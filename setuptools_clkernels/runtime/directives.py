@@ -1,7 +1,5 @@
 """Reads OpenCL C as a compiler's lexer would, to find its preprocessor directives."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Says how a text that missed differs from the nearest program of a bundle."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import re

@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from ...errors import BuildError
 from ...plan.programs import Program
@@ -78,7 +79,9 @@ def _find(job: Job) -> tuple[str, str]:
     if not (found := shutil.which(named or "ocloc")):
         raise JobFailed(f"{named or 'ocloc'} was not found")
     path = os.path.abspath(found)
-    if _AS_IT_IS[0] not in job.run([path, "compile", "--help"], "ocloc"):
+    with suppress(JobFailed):  # an old one ends its help with a status
+        job.run([path, "compile", "--help"], "ocloc")
+    if "-exclude_ir" in job.output() and _AS_IT_IS[0] not in job.output():
         raise JobFailed(f"{path} is too old, as it lacks {_AS_IT_IS[0]}")
     if not version(release := job.run([path, "--version"], "ocloc").strip()):
         raise JobFailed(f"{path} does not say its release")
@@ -130,7 +133,7 @@ class Ocloc(Compiler):
         options = ["-options", " ".join(program.options)] if program.options else []
         try:
             return job.run(
-                [self.path, "compile", "-q", "-file", SOURCE, "-o", EXPORT, "-device", ip, *_AS_IT_IS, *options],
+                [self.path, "compile", "-file", SOURCE, "-o", EXPORT, "-device", ip, *_AS_IT_IS, *options],
                 "ocloc",
             )
         except JobFailed as failure:

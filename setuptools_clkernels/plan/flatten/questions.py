@@ -1,7 +1,5 @@
 """Answers __has_include, since the compiler won't have the files that it asks about."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The rules that a driver may override. Without its own, a binary fits only a device of the very same identity."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple

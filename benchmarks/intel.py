@@ -1,0 +1,35 @@
+"""The corpus for the target `intel`, loaded by Intel's real runtime on a stand-in for each card. Nothing executes."""
+
+import json
+import statistics
+import sys
+
+from . import corpus
+from .harness import HERE, probe_command
+
+RIG = HERE.parent / ".work/drivers/intel-gpu"  # from .ci/install-intel-gpu
+CARDS = {  # PCI ids and revisions
+    "Tiger Lake": "0x9a49:1",
+    "Arc A380": "0x56a5:5",
+    "Ponte Vecchio": "0x0bd5:47",
+    "Meteor Lake": "0x7d55:8",
+    "Arc B580": "0xe20b:0",
+}
+
+
+def run(bench):
+    variables = {"CLKERNELS_DEVICES": "none", "CLKERNELS_TARGETS": "intel", "CLKERNELS_INTEL_COMPILER": RIG / "ocloc"}
+    wheel = bench.wheel(corpus.project(bench), variables)
+    print(f"a wheel of {wheel.stat().st_size / 1e6:.1f} MB")
+    site = bench.install_wheel(wheel) | {"PYOPENCL_NO_CACHE": "1"}
+    for name, card in CARDS.items():
+        done = bench.execute([RIG / "as-card", card, *probe_command("intel_load", python=sys.executable)], site)
+        found = json.loads(done.stdout.splitlines()[-1])
+        hits = [one for one in found.values() if one]
+        source, ours = (sum(one[way] for one in hits) for way in ("source", "ours"))
+        each = statistics.median(one["source"] / one["ours"] for one in hits)
+        print(
+            f"{name}: {len(hits)} of {len(found)} hit, {sum(one['same'] for one in hits)} with the driver's own code;"
+        )
+        print(f"  {source:.1f} s from source, {ours * 1e3:.0f} ms ours: {source / ours:.0f}x, median {each:.0f}x")
+        print(f"  others: {[program for program, one in found.items() if not (one and one['same'])]}", flush=True)
