@@ -28,8 +28,6 @@ def run(bench):
         hits = [one for one in found.values() if one]
         source, ours = (sum(one[way] for one in hits) for way in ("source", "ours"))
         each = statistics.median(one["source"] / one["ours"] for one in hits)
-        print(
-            f"{name}: {len(hits)} of {len(found)} hit, {sum(one['same'] for one in hits)} with the driver's own code;"
-        )
+        print(f"{name}: {len(hits)} of {len(found)} hit, {sum(one['same'] for one in hits)} with the driver's code")
         print(f"  {source:.1f} s from source, {ours * 1e3:.0f} ms ours: {source / ours:.0f}x, median {each:.0f}x")
         print(f"  others: {[program for program, one in found.items() if not (one and one['same'])]}", flush=True)

@@ -16,10 +16,8 @@ def run(bench):
         other = ["workload", library, "300x200", "--again"]
         source, ours = (bench.probe(other, site | way) for way in (FROM_SOURCE, {"POCL_MAX_PTHREAD_COUNT": "10"}))
         print(f"  at 300x200, which was not recorded, as if on 10 cores: {_traced(bench, other, site)}")
-        again = bench.probe(other, site)["again"]
-        print(
-            f"    first result {source['seconds'] / ours['seconds']:.1f}x, then {again / source['again']:.2f}x as long"
-        )
+        slowing = bench.probe(other, site)["again"] / source["again"]
+        print(f"    first result {source['seconds'] / ours['seconds']:.1f}x, then {slowing:.2f}x as long")
 
 
 def pack(bench, library, folder, *options, variables=()):

@@ -10,7 +10,7 @@ import drivers
 import pytest
 from support import KERNEL, PRELUDE, ROOT, Project, eventually, kernel, run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 SOURCES = {"pkg/k.cl": '#include "inc/v.h"\n' + kernel("V \\\n+ 2"), "pkg/inc/v.h": "#pragma once\n#define V 40\n"}
 
 
@@ -83,7 +83,8 @@ def test_wheels_cross_between_the_systems_whatever_the_line_ends(windows, projec
     assert site.outcome() == (42, "binary")
     folder = as_windows(twin.root / "pkg")
     code = f"""
-        text = open({folder!r} + "/k.cl", newline="").read()
+        import pathlib
+        text = pathlib.Path({folder!r}, "k.cl").read_bytes()
         show(outcome(kernels.program("k", ctx)), outcome(kernels.build(ctx, text, ["-I", {folder!r}])))
     """
     assert windows.value(site, code) == ((42, "binary"), (42, "binary"))
@@ -109,8 +110,8 @@ def hanging(project):
 
 
 def test_a_worker_that_hangs_is_stopped_at_its_time_limit(windows, project):
-    arguments, processes = hanging(project.edit("pyproject.toml", "local-sizes", "timeout = 20\nlocal-sizes"))
-    assert "timed out after 20 s" in windows.cli(project, *arguments).stderr
+    arguments, processes = hanging(project.edit("pyproject.toml", "local-sizes", "timeout = 15\nlocal-sizes"))
+    assert "timed out after 15 s" in windows.cli(project, *arguments).stderr
     assert (project.root / "hanging").exists()
     eventually(lambda: not processes())
 

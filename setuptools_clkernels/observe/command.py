@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..compiler.process.warden import kill_group
+from ..compiler.process.warden import Group
 from ..compiler.process.workspace import Workspace
 from ..errors import BuildError
 from . import notes
@@ -51,12 +51,15 @@ class Observed:
             child = subprocess.Popen([shutil.which(command[0]) or command[0], *command[1:]], env=environment)
         except OSError as error:
             raise BuildError(f"cannot run {command[0]}: {error.strerror}") from None
+        job = Group(child.pid) if sys.platform == "win32" else None  # there `_stop` can't find the descendants
         while child.poll() is None and not self._signals:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(0.1)
             waiting()
         if self._signals:  # the run is cut short, even if the command caught the signal and ended well
             _stop(child, self._signals[0])
+            if job:
+                job.kill()
             return 128 + self._signals[0]
         if not notes.are_whole(self.notes):
             raise self._no_space()
@@ -90,8 +93,6 @@ def _stop(child: subprocess.Popen[bytes], number: int) -> None:
     if number == signal.SIGINT:  # from a terminal they have it already, and a second one would cut their clean-up short
         with suppress(subprocess.TimeoutExpired):
             child.wait(_GRACE_SECONDS)
-    if sys.platform == "win32" and child.poll() is None:
-        kill_group(child.pid)
     _signal_all(family, number)
     deadline = time.monotonic() + _GRACE_SECONDS
     while time.monotonic() < deadline and (child.poll() is None or family & _parents().keys()):

@@ -41,8 +41,8 @@ ABILITIES = [
 _OLDER_ARCHITECTURES = (50, 52)  # to compile for, where a library doesn't know the one that is wanted
 _UNTRIED_SURFACE = re.compile(rb"\b(sust\.b|suld|sured)\.")  # plain image writes are sust.p, as from the driver
 _READS_AND_WRITES = "it gets no binary, as the library's code for __read_write images may give other results"
-_EXTERNAL = re.compile(rb"\.extern\s+\.func\s+(?:\([^)]*\)\s*)?([\w$]+)")
-_DRIVERS_FUNCTIONS = (b"vprintf", b"malloc", b"free", b"__assertfail")
+_FUNCTION = re.compile(r"\.func\s+(?:\([^)]*\)\s*)?([\w$]+)[^;{]*([;{])")  # a declaration, or a definition
+_DRIVERS_FUNCTION = re.compile("vprintf|malloc|free|__.*")
 _CHATTER = re.compile(r"(?m)^.*is a kernel, so overriding noinline.*\n?")
 
 
@@ -98,10 +98,9 @@ class NvidiaLibrary(Compiler):
         work = Call(nvidia_worker.export_ptx, architecture=self.ptx_architecture, options=program.options)
         log = job.call(self.library.opening, work)
         ptx = exported(job)
-        if undefined := [name.decode() for name in _EXTERNAL.findall(ptx) if name not in _DRIVERS_FUNCTIONS]:
-            raise DoesNotCompile(
-                "\n".join(f"error: the function {name} is called but never defined" for name in undefined)
-            )
+        if undefined := _undefined_functions(ptx):
+            errors = (f"error: the function {name} is called but never defined" for name in undefined)
+            raise DoesNotCompile("\n".join(errors))
         return ptx, _CHATTER.sub("", log)
 
     def _binaries(self, job: Job, program: Program, ptx: bytes, kernels: list[Kernel], wanted: Wanted) -> Compiled:
@@ -116,6 +115,13 @@ class NvidiaLibrary(Compiler):
             return Compiled(binaries, kernels, [f"{ptxas.ONLY_PTX}: {reason}"])
         cubin, registers = ptxas.assemble(job, wanted.assembler.path, ptx, wanted.architecture, arguments)
         return Compiled({CUBIN: cubin, **binaries}, ptxas.with_registers(kernels, registers))
+
+
+def _undefined_functions(ptx: bytes) -> list[str]:
+    """The library leaves these to the assembler, which `check` doesn't run."""
+    found = _FUNCTION.findall(ptx.decode(errors="replace"))
+    names = {name for name, _ in found} - {name for name, end in found if end == "{"}
+    return sorted(name for name in names if not _DRIVERS_FUNCTION.fullmatch(name))
 
 
 def _kernels(ptx: bytes) -> list[Kernel]:

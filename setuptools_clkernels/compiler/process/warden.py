@@ -13,16 +13,32 @@ import sys
 import time
 
 
-def kill_group(leader: int, is_running: bool = True) -> None:
-    """Kill a process and its descendants."""
-    with contextlib.suppress(OSError):
-        if sys.platform != "win32":
-            os.killpg(leader, signal.SIGKILL)
-        elif is_running:  # Windows has no groups to kill, and soon gives an ended process's number to another
-            import subprocess
+class Group:
+    """A process that has just been started apart from ours, and all its descendants."""
 
-            subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True, check=False)
-            os.kill(leader, signal.SIGTERM)
+    def __init__(self, leader: int) -> None:
+        self.leader = leader
+        if sys.platform == "win32":  # which has job objects in the place of process groups
+            import ctypes
+
+            self._system = system = ctypes.WinDLL("kernel32")
+            system.CreateJobObjectW.restype = system.OpenProcess.restype = ctypes.c_void_p
+            self._job = ctypes.c_void_p(system.CreateJobObjectW(None, None))
+            limits = (ctypes.c_uint32 * 36)()  # a JOBOBJECT_EXTENDED_LIMIT_INFORMATION, which is class 9
+            limits[4] = 0x2000  # JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE, so that it also ends when our process does
+            system.SetInformationJobObject(self._job, 9, limits, ctypes.sizeof(limits))
+            process = ctypes.c_void_p(system.OpenProcess(0x101, False, leader))  # to set quotas, and to terminate
+            system.AssignProcessToJobObject(self._job, process)
+            system.CloseHandle(process)
+
+    def kill(self) -> None:
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                os.killpg(self.leader, signal.SIGKILL)
+        elif self._job:
+            self._system.TerminateJobObject(self._job, 1)
+            self._system.CloseHandle(self._job)
+            self._job.value = None
 
 
 def main() -> None:
@@ -34,8 +50,8 @@ def main() -> None:
             groups.discard(subject)
         else:
             folders.append(subject)
-    for group in groups:
-        kill_group(group)
+    for leader in groups if sys.platform != "win32" else ():
+        Group(leader).kill()
     if groups:
         time.sleep(0.2)  # a dying worker may still be writing
     for folder in folders:

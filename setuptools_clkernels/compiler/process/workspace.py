@@ -34,7 +34,7 @@ class Workspace:
     def __init__(self, launcher: Sequence[str] = ()) -> None:
         self.launcher = list(launcher)
         self._lock = threading.RLock()
-        self._running: set[int] = set()
+        self._running: set[warden.Group] = set()
         self._cancelled = False
 
     def __enter__(self) -> Workspace:
@@ -70,7 +70,7 @@ class Workspace:
         with self._lock:
             self._cancelled = True
             for group in self._running:
-                warden.kill_group(group)
+                group.kill()
 
     def run(
         self,
@@ -97,7 +97,7 @@ class Workspace:
                 )
             except OSError as error:
                 raise BuildError(f"cannot run {command[0]}: {error.strerror}") from None
-            self._running.add(child.pid)
+            self._running.add(group := warden.Group(child.pid))
             self._tell("started", child.pid)
         # Popen.wait would poll if it were given a time limit, and so wake late.
         waiter, deadline = threading.Thread(target=child.wait, daemon=True), time.monotonic() + seconds
@@ -110,8 +110,8 @@ class Workspace:
             return child.returncode
         finally:
             with self._lock:
-                warden.kill_group(child.pid, is_running=child.returncode is None)  # and whatever it left running
-                self._running.discard(child.pid)
+                group.kill()  # with whatever it left running
+                self._running.discard(group)
                 self._tell("ended", child.pid)
             child.wait()
 
