@@ -83,7 +83,10 @@ def context():
     return context
 
 
-@pytest.fixture(scope="session", params=drivers.ALL)
+@pytest.fixture(
+    scope="session",
+    params=[pytest.param(one, marks=[] if one == "embedded" else pytest.mark.slow) for one in drivers.ALL],
+)
 def driver(request):
     return drivers.find(request.param)
 

@@ -13,6 +13,8 @@ from support import DATA, KERNEL, NO_DEVICES, NO_LINKER, ROOT, Project, kernel, 
 from setuptools_clkernels import api
 from setuptools_clkernels.compiler.drivers import ptxas
 
+pytestmark = pytest.mark.slow
+
 HIT = (42, "binary")
 PYTHON = sys.executable
 TOOLS = {"PATH": os.pathsep.join([str(Path(PYTHON).parent), os.environ["PATH"]])}  # meson, cmake, ninja and patchelf

@@ -13,6 +13,8 @@ from support import CLKERNELS, NO_LINKER, PRELUDE, eventually, is_running, kerne
 from setuptools_clkernels import api
 from setuptools_clkernels.compiler.process import workspace
 
+pytestmark = pytest.mark.slow
+
 # Stands for a driver that misbehaves in the worker functions that it is told of.
 LAUNCHER = """
 import json, os, subprocess, sys, time

@@ -19,6 +19,7 @@ def compiled(project, env):
     )
 
 
+@pytest.mark.slow
 def test_an_edit_recompiles_only_what_it_reaches(project, env):
     project.write({"pkg/user.cl": '#include "v.h"\n' + kernel("V"), "pkg/v.h": "#define V 1"}).table(
         'files = "pkg/*.cl"'
@@ -30,6 +31,7 @@ def test_an_edit_recompiles_only_what_it_reaches(project, env):
     assert project.outcome("'user'") == (2, "binary")
 
 
+@pytest.mark.slow
 def test_each_build_follows_the_devices_that_are_there(project):
     for devices, count in (("pthread", 1), ("pthread", 1), ("pthread basic", 2), ("basic", 1)):
         project.cli("build", env={"POCL_DEVICES": devices})
@@ -37,6 +39,7 @@ def test_each_build_follows_the_devices_that_are_there(project):
         assert project.outcome(env={"POCL_DEVICES": devices}) == (42, "binary")
 
 
+@pytest.mark.slow
 def test_the_same_sources_give_the_same_wheel(project, env):
     env["SOURCE_DATE_EPOCH"] = "1700000000"
     twin = project.copy()
@@ -45,6 +48,7 @@ def test_the_same_sources_give_the_same_wheel(project, env):
     assert first.file.read_bytes() == twin.wheel(env=env | {"PYTHONHASHSEED": 2}).file.read_bytes()
 
 
+@pytest.mark.slow
 def test_damage_costs_only_time(project, env):
     compiled(project, env)
     for entry in env["CLKERNELS_CACHE_DIR"].iterdir():
@@ -56,6 +60,7 @@ def test_damage_costs_only_time(project, env):
     assert project.outcome(env=NO_LINKER) == (42, "binary")
 
 
+@pytest.mark.slow
 def test_builds_at_once_share_it(project, env):
     with ThreadPoolExecutor(3) as threads:
         sites = list(threads.map(lambda _: project.as_installed(env=env), range(3)))

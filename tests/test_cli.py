@@ -22,6 +22,7 @@ def test_outside_a_project(tmp_path):
     assert "project's root" in run(*CLKERNELS, "build", cwd=tmp_path, status=1).stderr
 
 
+@pytest.mark.slow
 def test_devices():
     env = {"POCL_DEVICES": "pthread pthread basic"}
     found = json.loads(run(*CLKERNELS, "devices", "--json", env=env).stdout)
@@ -38,6 +39,7 @@ def test_selecting_devices(patterns, selected):
     assert Device("NVIDIA H100 cpu none", "NVIDIA CUDA", {}, [], ["gpu"]).is_selected(patterns) == selected
 
 
+@pytest.mark.slow
 def test_check_reports_every_error_and_writes_nothing(project):
     env = {"CLKERNELS_CACHE_DIR": project.scratch()}
     before = snapshot(project.root)
@@ -117,6 +119,7 @@ def test_build_needs_no_setuptools_project(tmp_path):
     assert project.binaries()
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_a_log_gets_lines(project):
     env = {**os.environ, "CLKERNELS_CACHE_DIR": project.scratch(), "TERM": "xterm"}
     ours, theirs = pty.openpty()
@@ -133,6 +136,7 @@ def test_a_terminal_gets_a_bar_and_a_log_gets_lines(project):
     assert project.cli("check").stderr.startswith("[1/1] checking k on ")
 
 
+@pytest.mark.slow
 def test_inspect_a_wheel_a_folder_and_a_package(project):
     site = project.write(
         {"pkg/k.cl": kernel("0; volatile __local int l[8]; l[get_local_id(0)] = 1; *out = l[1]")}

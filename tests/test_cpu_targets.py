@@ -10,6 +10,8 @@ from support import NO_DEVICES, NO_LINKER, SINE, SINE_IS_RIGHT, Project, run
 
 from setuptools_clkernels.compiler.drivers import pocl_archive
 
+pytestmark = pytest.mark.slow
+
 TABLE = 'files = ["k.cl"]\nlocal-sizes = [2]\ntargets = ["{}"]'
 USE = f"""
 import numpy as np, pyopencl as cl, os

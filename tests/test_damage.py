@@ -31,6 +31,7 @@ def flip(content):
 
 
 @pytest.mark.parametrize("harm", ["cut", "flipped", "empty", "swapped", "missing"])
+@pytest.mark.slow
 def test_a_damaged_binary_warns_once_and_never_reaches_the_driver(project, harm):
     site = project.write({"pkg/other.cl": kernel(1)}).as_installed()
     binary, other = site.binaries()
@@ -50,6 +51,7 @@ def entry_of(manifest):
     return next(iter(manifest["binaries"].values()))[0]
 
 
+@pytest.mark.slow
 def test_a_binary_that_the_driver_refuses_falls_back(bundled):
     bundled.binaries()[0].write_bytes(rubbish := b"not a binary at all" * 10)
     bundled.rewrite_manifest(lambda manifest: entry_of(manifest).update(sha256=hashlib.sha256(rubbish).hexdigest()))
@@ -104,6 +106,7 @@ def test_a_damaged_source_is_never_built(bundled):
     assert source.name in bundled.cli("inspect", bundled.bundle, status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_bundle_of_format_1_opens_whole(project):
     """It was built for Oclgrind, so that its binary is no machine's own code."""
     shutil.copytree(DATA / "format-1/bundle", project.root / "prebuilt/old")
@@ -126,6 +129,7 @@ def test_a_bundle_of_format_1_opens_whole(project):
     assert len(merged.binaries()) == 3  # so its keys are still today's keys
 
 
+@pytest.mark.slow
 def test_a_recording_of_format_1_replays_whole(project):
     shutil.copytree(DATA / "format-1/project", project.root, dirs_exist_ok=True)
     site = project.table('recordings = ["kernels.recording"]').as_installed()

@@ -8,6 +8,8 @@ import drivers
 import pytest
 from support import NO_LINKER, ROOT, run
 
+pytestmark = pytest.mark.slow
+
 FLOOR = re.search(r'"pyopencl>=([\d.]+)"', (ROOT / "pyproject.toml").read_text(encoding="utf-8"))[1]
 INTERCEPTED = """
     kernels.intercept()

@@ -152,6 +152,7 @@ def test_a_program_that_only_the_card_compiles_is_still_recorded(project):
     assert listed(project)[""]["as"] == ["nvidia"]
 
 
+@pytest.mark.slow
 def test_a_user_can_send_a_description_of_their_card(project):
     (here,) = json.loads(run(*CLKERNELS, "devices", "--json").stdout)
     assert here["answers"]["device"]["NAME"] == here["name"]

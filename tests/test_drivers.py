@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import drivers
+import pytest
 from support import KERNEL, NO_LINKER, Project, kernel, run
 
 SUM = """
@@ -45,6 +46,7 @@ def test_without_jit_any_launch_runs(project, driver):
     assert site.python(code, env=strict(driver)).value == (42, "binary")
 
 
+@pytest.mark.slow
 def test_record_replay_and_intercept(project, driver):
     code = f"program = cl.Program(ctx, {kernel('X')!r}).build('-DX=1'); answer(program, size=(96,), local=None)"
     project.record(code, env=driver.env)
@@ -90,6 +92,7 @@ def test_a_program_without_kernels_needs_no_binary(project, driver):
     assert site.python("show(kernels.origin(kernels.program('k', ctx)).kind)", env=driver.env).value == "source"
 
 
+@pytest.mark.slow
 def test_argument_info_is_never_lost(project, driver):
     site = project.table('files = ["pkg/k.cl"]\noptions = ["-cl-kernel-arg-info"]').as_installed(env=driver.env)
     code = """
@@ -148,6 +151,7 @@ def test_a_driver_that_crashes_as_it_loads_costs_only_its_own_devices(project):
     assert site.outcome() == (42, "binary")
 
 
+@pytest.mark.slow
 def test_two_drivers_and_another_class_of_cpu_merge_into_one_wheel(tmp_path):
     project = Project(tmp_path / "project").write({"pkg/a.cl": kernel(1), "pkg/b.cl": kernel(2)})
     project.table('files = ["pkg/*.cl"]\nprebuilt = ["prebuilt/*"]')
@@ -170,6 +174,7 @@ def test_two_drivers_and_another_class_of_cpu_merge_into_one_wheel(tmp_path):
         assert site.python(code, **machine).value == [(1, "binary"), (3, "source")]
 
 
+@pytest.mark.slow
 def test_a_cpu_of_the_same_name_with_fewer_features_is_a_miss(project):
     project.table('files = ["pkg/k.cl"]')
     site = Project(project.scratch())

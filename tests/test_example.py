@@ -31,6 +31,7 @@ def test_its_wheel_is_right_with_an_empty_cache_and_no_linker(example):
     assert "moments [PIXEL=uchar]" in site.built.text
 
 
+@pytest.mark.slow
 def test_a_wheel_built_with_no_device_is_right_from_source_and_says_why(example):
     origins = run_its_tests(example.wheel(env=NO_DEVICES), {})
     assert set(origins.values()) == {next(iter(origins.values()))}
@@ -38,6 +39,7 @@ def test_a_wheel_built_with_no_device_is_right_from_source_and_says_why(example)
     assert "built for no device" in origins["blur [uint8]"]
 
 
+@pytest.mark.slow
 def test_editing_a_nested_header_changes_the_next_wheel(example):
     example.edit("pyproject.toml", '["float", "uchar", "ushort"]', '"float"')
     assert example.wheel().python(CORNER, env=NO_LINKER, prelude=False).value == 1
@@ -53,6 +55,7 @@ def test_a_child_forked_after_its_import_is_told_why_it_cannot_run(example):
     assert '"spawn"' in run(sys.executable, "-c", code, cwd=site.root).stderr
 
 
+@pytest.mark.slow
 def test_plain_pip_wheel_in_a_clone_takes_the_plugin_from_that_clone(plugin_source, wheelhouse, tmp_path):
     clone = shutil.copytree(plugin_source, tmp_path / "clone", ignore=shutil.ignore_patterns("dist", "*.egg-info"))
     project = Project(shutil.copytree(EXAMPLE, clone / EXAMPLE.name), "src/imagelab")

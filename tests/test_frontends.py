@@ -51,6 +51,7 @@ def layered(request, tmp_path):
     return project.write({**files, f"{package}/kernels/broken.cl": "not OpenCL"})
 
 
+@pytest.mark.slow
 def test_pip_wheel_leaves_no_bundle_in_the_source_tree(layered):
     site = layered.wheel(pip=True)
     assert not layered.bundle.exists()
@@ -60,6 +61,7 @@ def test_pip_wheel_leaves_no_bundle_in_the_source_tree(layered):
     assert not [name for name in site.names if not name.startswith(("pkg/", "pkg-1.dist-info/"))]
 
 
+@pytest.mark.slow
 def test_build_makes_the_wheel_from_an_sdist_that_has_no_bundle(layered):
     layered.write({"MANIFEST.in": "graft pkg\ngraft src"}).cli("build")
     run(PYTHON, "-m", "build", "--no-isolation", cwd=layered.root)
@@ -69,6 +71,7 @@ def test_build_makes_the_wheel_from_an_sdist_that_has_no_bundle(layered):
     assert layered.unpack(*layered.root.glob("dist/*.whl")).outcome(env=NO_LINKER) == HIT
 
 
+@pytest.mark.slow
 def test_an_sdist_needs_no_manifest(layered):
     run(PYTHON, "-m", "build", "--no-isolation", cwd=layered.root)
     assert layered.unpack(*layered.root.glob("dist/*.whl")).outcome(env=NO_LINKER) == HIT
@@ -84,6 +87,7 @@ def built_in_isolation(project, frontend, env):
 
 
 @pytest.mark.parametrize("frontend", ["pip wheel --no-deps -w dist .", "build", UV])
+@pytest.mark.slow
 def test_isolated_builds(project, wheelhouse, frontend):
     assert built_in_isolation(project, frontend, wheelhouse).outcome(env=NO_LINKER) == HIT
 
@@ -94,6 +98,7 @@ def test_build_py_alone(project):
     assert site.outcome(env=NO_LINKER) == HIT
 
 
+@pytest.mark.slow
 def test_nothing_stale_ships(project):
     project.write({"pkg/gone.cl": kernel(1)}).cli("build")
     assert len(project.wheel().binaries()) == 2
@@ -103,6 +108,7 @@ def test_nothing_stale_ships(project):
     assert site.manifest()["project"] == {}
 
 
+@pytest.mark.slow
 def test_beside_a_c_extension(project):
     module = (
         "#include <Python.h>\n"
@@ -116,6 +122,7 @@ def test_beside_a_c_extension(project):
 
 
 @pytest.mark.parametrize("place", ["setup.py", "setup.cfg", "pyproject.toml"])
+@pytest.mark.slow
 def test_beside_a_projects_own_commands(project, wheelhouse, place):
     setup = "from setuptools import setup\nfrom pkg.own import *\n"
     additions = {
@@ -133,6 +140,7 @@ def test_beside_a_projects_own_commands(project, wheelhouse, place):
 
 
 @pytest.mark.parametrize("mode", ["lenient", "strict"])
+@pytest.mark.slow
 def test_an_editable_install_follows_the_live_files(layered, mode, tmp_path):
     venv.create(tmp_path / "venv", symlinks=True)
     python = tmp_path / "venv/bin/python"
@@ -164,6 +172,7 @@ def test_an_edited_table_is_pointed_out_in_place(project):
     assert "clkernels build" in project.python("kernels.program('k')").stderr
 
 
+@pytest.mark.slow
 def test_a_bundle_built_in_place_still_works_once_it_is_packed(project):
     project.cli("build")
     site = Project(project.scratch())
@@ -178,12 +187,14 @@ def test_reinstalling_an_editable_keeps_its_binaries(project):
     assert project.outcome(env=NO_LINKER) == HIT
 
 
+@pytest.mark.slow
 def test_folders_of_kernels_and_bundles_are_no_second_package(project):
     project.write({"pkg/k.cl": '#include "../headers/v.h"\n' + kernel("V"), "headers/v.h": "#define V 42"})
     project.cli("build", "--out", "out", env=NO_DEVICES)
     assert project.wheel().outcome() == HIT
 
 
+@pytest.mark.slow
 def test_a_flat_layout_builds_whatever_the_suffixes_are_and_setuptools_is_left_as_it_was(project):
     project.write({"kernels/k.ocl": '#include "../parts/v.inc"\n' + kernel("V"), "parts/v.inc": "#define V 42"})
     code = """
@@ -210,6 +221,7 @@ setup(cmdclass={{"build_py": Generate}})
 """
 
 
+@pytest.mark.slow
 def test_the_projects_own_build_py_may_write_its_only_kernel(project):
     (project.root / "pkg/k.cl").unlink()
     assert '"pkg/*.cl" matches nothing' in project.backend(status=1).text
@@ -217,6 +229,7 @@ def test_the_projects_own_build_py_may_write_its_only_kernel(project):
     assert project.wheel(pip=True).outcome(env=NO_LINKER) == HIT
 
 
+@pytest.mark.slow
 def test_an_sdist_has_the_headers_that_macros_name(project):
     project.write({"pkg/k.cl": "#include NAME\n" + kernel("V"), "inc/a.h": "#define V 1", "inc/b.h": "#define V 2"})
     project.table("files = 'pkg/k.cl'\ninclude-dirs = 'inc'\ndefines.NAME = ['<a.h>', '<b.h>']").backend("build_sdist")
@@ -241,6 +254,7 @@ setup(cmdclass={"build_py": Checks})
 """
 
 
+@pytest.mark.slow
 def test_wheel_builds_at_once_take_turns_and_each_is_whole(project):
     project.write({"setup.py": TAKES_A_TURN})
     with ThreadPoolExecutor(2) as threads:
@@ -265,6 +279,7 @@ setup(cmdclass={"install_lib": AsIfAnotherBuildClearedIt})
     assert not list(project.root.rglob("*.whl"))
 
 
+@pytest.mark.slow
 def test_a_mistake_fails_an_editable_install(project):
     project.write({"pkg/k.cl": KERNEL.encode("utf-16")})
     code = "from setuptools import build_meta; build_meta.build_editable('dist')"
@@ -285,6 +300,7 @@ def test_a_mistake_is_one_line_without_a_traceback(project, table, message):
     assert "Traceback" not in output
 
 
+@pytest.mark.slow
 def test_with_several_packages_the_table_must_name_one(project):
     above = '[tool.setuptools]\npackages = ["pkg", "pkg.gpu", "extra"]'
     project.write({"extra/__init__.py": "", "pkg/gpu/__init__.py": ""}).table('files = ["pkg/k.cl"]', above)
@@ -293,6 +309,7 @@ def test_with_several_packages_the_table_must_name_one(project):
     assert "pkg/gpu/_clkernels/manifest.json" in site.names
 
 
+@pytest.mark.slow
 def test_beside_setuptools_scm(project):
     project.edit("pyproject.toml", 'version = "1"', 'dynamic = ["version"]\n[tool.setuptools_scm]')
     for command in ("init", "add .", "-c user.name=t -c user.email=t@example.org commit -m t", "tag v2.5"):
@@ -322,6 +339,7 @@ print(sorted(name for name in sys.modules if name.startswith(("setuptools_clk", 
 
 
 @pytest.mark.parametrize("kind", OTHERS)
+@pytest.mark.slow
 def test_other_projects_build_as_without_the_plugin(tmp_path, kind):
     wheels, imported = {}, {}
     for way in ("with", "without"):
@@ -347,6 +365,7 @@ def test_the_hook_ignores_a_pyproject_that_it_cannot_read(tmp_path, content):
 
 
 @pytest.mark.parametrize("name", ["tool.clkernel", "tool.cl-kernels", "tool.setuptools-clkernels", "clkernels"])
+@pytest.mark.slow
 def test_a_misspelt_table_gets_a_hint(project, name):
     project.edit("pyproject.toml", "[tool.clkernels]", f"[{name}]")
     hint = "did you mean [tool.clkernels]?"

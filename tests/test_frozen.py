@@ -8,6 +8,8 @@ import tempfile
 import pytest
 from support import KERNEL, NO_LINKER, run
 
+pytestmark = pytest.mark.slow
+
 APP = f"""
 import sys
 import numpy as np, pyopencl as cl

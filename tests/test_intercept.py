@@ -9,11 +9,18 @@ TEXT = kernel("X")
 SET_UP = f"\n        TEXT = {TEXT!r}; plain_build = cl.Program.build"
 
 
-@pytest.fixture
-def site(project):
-    """Has TEXT with -DX=1 and with -DX=2."""
+@pytest.fixture(scope="module")
+def built_once(tmp_path_factory):
     table = 'files = ["pkg/k.cl"]\ndefines = { X = [1, 2] }\nlocal-sizes = [1]'
-    return project.write({"pkg/k.cl": TEXT}).table(table).as_installed()
+    return (
+        Project(tmp_path_factory.mktemp("intercept") / "project").write({"pkg/k.cl": TEXT}).table(table).as_installed()
+    )
+
+
+@pytest.fixture
+def site(built_once):
+    """Has TEXT with -DX=1 and with -DX=2."""
+    return built_once.copy()
 
 
 def test_a_hit_looks_like_a_build_from_source(site):
@@ -141,6 +148,7 @@ def test_unexpected_internals_mean_a_build_from_source(site, change):
     assert site.python(SET_UP + code).value == (1, "source")
 
 
+@pytest.mark.slow
 def test_headers_decide_between_hit_and_miss(project):
     text = '#include "v.h"\n' + kernel("V")
     project.write({"pkg/k.cl": text, "pkg/v.h": '#include "w.h"', "pkg/w.h": "#define V 1"})
@@ -159,6 +167,7 @@ def test_headers_decide_between_hit_and_miss(project):
     assert shadowed == (3, "source")  # PoCL looks in the working directory first
 
 
+@pytest.mark.slow
 def test_a_computed_include_is_a_miss(project):
     text = '#define H "v.h"\n#include H\n' + kernel("V")
     site = project.write({"pkg/k.cl": text, "pkg/v.h": "#define V 1"}).as_installed()

@@ -24,6 +24,7 @@ def both_grids(*sizes):
     return {f"{size}-goffs0{grid}" for size in sizes for grid in ("", "-smallgrid")}
 
 
+@pytest.mark.slow
 def test_a_launch_is_made_only_for_the_kernel_that_lists_it(project):
     project.write({"pkg/k.cl": TWO}).table('files = ["pkg/k.cl"]\nlocal-sizes = { a = [4, [2, 3]] }')
     site = project.as_installed()
@@ -32,12 +33,14 @@ def test_a_launch_is_made_only_for_the_kernel_that_lists_it(project):
     site.python("answer(kernels.program('k'), 'b')", env=NO_LINKER, status=None)  # so the test of `ld` is a real one
 
 
+@pytest.mark.slow
 def test_a_plain_list_serves_every_kernel_that_can_take_it(project):
     site = project.write({"pkg/k.cl": TWO}).table('files = ["pkg/k.cl"]\nlocal-sizes = [4, 1000000]').as_installed()
     assert shapes(site) == {"a": both_grids("4-1-1"), "b": both_grids("4-1-1"), "fixed": both_grids("2-2-1")}
     assert "local size [1000000, 1, 1], which is over the limit" in site.built.stderr
 
 
+@pytest.mark.slow
 def test_a_kernel_that_only_the_compiler_knows_to_be_missing_is_a_mistake(project):
     project.write({"pkg/k.cl": f"#if 0\n{kernel(1, 'kk')}#endif\n{kernel(2)}"})
     project.table('files = ["pkg/k.cl"]\nlocal-sizes = { kk = [4] }')
@@ -45,6 +48,7 @@ def test_a_kernel_that_only_the_compiler_knows_to_be_missing_is_a_mistake(projec
         assert 'local-sizes.kk: no kernel is named "kk" (did you mean "k"?)' in project.cli(command, status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_kernel_may_exist_in_some_variants_only(project):
     project.write({"pkg/k.cl": "#define JOIN(a, b) a##b\n#define NAME(n) JOIN(k, n)\n" + kernel("N", "NAME(N)")})
     project.table('files = ["pkg/k.cl"]\ndefines = { N = [1, 2] }\nlocal-sizes = { k2 = [1] }')
@@ -60,6 +64,7 @@ def test_without_jit_nothing_compiles_even_if_the_cache_has_the_source(project):
     assert site.python(code, env=cache | NO_LINKER).value == (42, "binary")
 
 
+@pytest.mark.slow
 def test_an_archive_of_an_unknown_format_ships_unchanged_with_a_warning(project):
     project.write({"pkg/k.cl": TWO}).table('files = ["pkg/k.cl"]\njit = false\nlocal-sizes = { a = [1] }')
     code = f"""
@@ -115,6 +120,7 @@ def test_a_grid_is_large_if_the_square_of_its_local_z_is(project):
     assert site.python(code, env=NO_LINKER).value == [(42, "binary")] * 3
 
 
+@pytest.mark.slow
 def test_a_grid_that_is_long_only_in_z_is_small_and_is_not_run_to_learn_that(project):
     project.record(f"answer(cl.Program(ctx, {KERNEL!r}).build(), size=(1, 1, 65537), local=None)")
     project.edit("kernels.recording", '"global 1x1x65537"', '"global 1x1x65537", "global 16777216x16777216"')
@@ -124,6 +130,7 @@ def test_a_grid_that_is_long_only_in_z_is_small_and_is_not_run_to_learn_that(pro
     assert site.python(code, env=NO_LINKER).value == (42, "binary")
 
 
+@pytest.mark.slow
 def test_recorded_shapes_are_bounded_and_the_tables_are_not(project, monkeypatch):
     monkeypatch.setattr(pocl_shapes, "MAX_SHAPES_OF_A_KERNEL", 4)
     project.record(f"answer(cl.Program(ctx, {KERNEL!r}).build())")
@@ -143,6 +150,7 @@ os.execv(sys.argv[1], sys.argv[1:])
 """
 
 
+@pytest.mark.slow
 def test_a_launch_that_crashes_the_driver_costs_only_that_launch(project):
     project.write({"launcher.py": CRASHES_ON_ONE_SHAPE}).table('files = ["pkg/k.cl"]\nlocal-sizes = [1, 7]')
     built = project.cli("build", "--launcher", shlex.join([sys.executable, "launcher.py"]))
@@ -169,6 +177,7 @@ char *getenv(const char *name) {
     [("", "true", "unless you set jit = false"), ("", "false", "They run generic code"), ("1-1-1", "true", None)],
     ids=["1.8", "1.8 without jit", "macOS"],
 )
+@pytest.mark.slow
 def test_a_pocl_that_cannot_prepare_launches_as_asked_gets_what_it_can_use(project, pocl, jit, warning):
     project.write({"shim.c": OTHER_POCL}).edit("pyproject.toml", "local-sizes", f"jit = {jit}\nlocal-sizes")
     run("cc", "-shared", "-fPIC", f'-DSHAPES="{pocl}"', "-o", "shim.so", "shim.c", "-ldl", cwd=project.root)
@@ -189,6 +198,7 @@ def test_a_path_in_the_archive_may_have_backslashes(bundled):
     assert archive.with_shapes({"k": {"1-1-1": "1-1-1-goffs0"}}).shapes("k") == {"1-1-1"}
 
 
+@pytest.mark.slow
 def test_a_slow_kernel_that_was_never_launched_costs_only_the_generic_code(project, monkeypatch):
     """The driver's linker stalls on the kernel `idle`."""
     project.record(f"answer(cl.Program(ctx, {kernel(1, 'idle') + KERNEL!r}).build())")

@@ -27,6 +27,7 @@ def blocks(page):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/table.md", "docs/runtime.md", "docs/adopting.md"])
+@pytest.mark.slow
 def test_a_pages_example_builds_and_runs(page, tmp_path):
     project = Project(tmp_path / "project", "mypkg")
     for name, text in blocks(page):
@@ -43,6 +44,7 @@ def test_a_pages_example_builds_and_runs(page, tmp_path):
     assert any("_clkernels/binaries/" in name for name in site.names)
 
 
+@pytest.mark.slow
 def test_the_page_for_applications_leads_to_hits(tmp_path):
     folder, environment = Project(tmp_path / "application"), Environment(tmp_path / "venv")
     (name, application), (_, commands) = blocks("docs/applications.md")

@@ -132,6 +132,7 @@ NV_OPTIONS = ["-cl-nv-maxrregcount=32", "-cl-nv-opt-level=0", "-cl-nv-opt-level=
 
 
 @pytest.mark.parametrize(("name", "options"), [("embedded", ""), *(("nvidia", one) for one in OPTIONS + NV_OPTIONS)])
+@pytest.mark.slow
 def test_answers_are_bit_equal_to_source(project, name, options):
     env = drivers.find(name).env
     project.write({"pkg/k.cl": (DATA / "features.cl").read_text()})

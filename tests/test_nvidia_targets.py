@@ -84,6 +84,7 @@ def test_an_architecture_gets_its_own_ptx_or_the_newest_that_the_library_knows(p
     assert f".target {of_ptx}" in ptx.read_text()
 
 
+@pytest.mark.slow
 def test_what_is_known_to_differ_does_not_ship(project, env):
     project.write({"pkg/prints.cl": kernel('1; printf("%d", 1)'), "pkg/image.cl": IMAGE, "pkg/both.cl": BOTH})
     project.record(f"cl.Program(ctx, {kernel('sizeof(S)', 'quoted')!r}).build(['-DS=\"1\"'])")
@@ -102,6 +103,7 @@ def test_what_is_known_to_differ_does_not_ship(project, env):
     assert "for 2 of 5 programs" in site.built.stdout
 
 
+@pytest.mark.slow
 def test_recorded_programs_the_cache_and_cubin_false(project, env):
     project.record(f"cl.Program(ctx, {kernel('N')!r}).build('-DN=3')")
     project.table('recordings = ["*.recording"]\ntargets = ["sm_80"]')
@@ -134,6 +136,7 @@ def test_an_architecture_that_no_ptxas_knows_gets_ptx_and_a_warning(project, env
     assert [path.suffix for path in site.binaries()] == [".ptx"]
 
 
+@pytest.mark.slow
 def test_on_a_card_answers_equal_those_from_source(project, env):
     gpu = drivers.find("nvidia").env
     project.write({"pkg/k.cl": (DATA / "features.cl").read_text()}).table('files = ["pkg/k.cl"]\ntargets = ["nvidia"]')
@@ -147,6 +150,7 @@ def test_on_a_card_answers_equal_those_from_source(project, env):
     assert site.python(code, env=gpu).value == ("ptx", expected)
 
 
+@pytest.mark.slow
 def test_on_a_card_its_own_drivers_binary_wins(project, env):
     gpu = drivers.find("nvidia").env
     site = project.as_installed(env=env | gpu | {"CLKERNELS_TARGETS": "nvidia"})

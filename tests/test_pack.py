@@ -55,6 +55,7 @@ def test_a_damaged_pack_warns_once_and_stops_nothing(packs, environment, harm):
     assert "app_kernels_1" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_companion_serves_the_main_wheel_and_a_stale_one_is_only_a_miss(project, environment):
     project.write({"pkg/k.cl": "#define WHERE __FILE__\n" + kernel(42)})  # which text built at run time may not have
     project.cli("pack", "--name", "pkg-cpu")

@@ -4,18 +4,26 @@ import shutil
 import sys
 
 import pytest
-from support import NO_DEVICES, NO_LINKER, run
+from support import KERNEL, NO_DEVICES, NO_LINKER, Project, run
+
+pytestmark = pytest.mark.slow
 
 TABLE = 'files = ["pkg/*.cl"]\nprebuilt = ["prebuilt/*"]\nlocal-sizes = [1]'
 BASIC = {"POCL_DEVICES": "basic"}
 HIT = (42, "binary")
 
 
-@pytest.fixture
-def gathered(project):
+@pytest.fixture(scope="module")
+def gathered_once(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("prebuilt") / "project").write({"pkg/k.cl": KERNEL})
     project.table(TABLE).cli("build", "--out", "prebuilt/pthread")
     project.cli("build", "--out", "prebuilt/basic", env=BASIC)
     return project
+
+
+@pytest.fixture
+def gathered(gathered_once):
+    return gathered_once.copy()
 
 
 def test_bundles_reach_the_wheel_through_the_sdist_on_a_machine_without_opencl(gathered):

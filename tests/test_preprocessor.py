@@ -88,6 +88,7 @@ def test_what_is_followed_gives_the_drivers_answer(name, tmp_path, context):
     assert ours[0] == theirs[0] == value
 
 
+@pytest.mark.slow
 def test_declared_and_recorded_programs_give_the_drivers_answer(tmp_path):
     names = ["an alias of __has_include", "once, with a semicolon", "a line marker", "#line in a branch not taken"]
     body = "".join(FOLLOWED[name][0] + "all = all * 200 + n; n = 0;\n" for name in reversed(names))
@@ -236,6 +237,7 @@ def web(count, condition, filling=""):
     return program('#include "0.h"\n#include "9.h"\nn += __LINE__;\n', headers)
 
 
+@pytest.mark.slow
 def test_guarded_headers_may_include_each_other_under_device_conditions(tmp_path, context):
     text = flat(tmp_path, web(16, "(__OPENCL_VERSION__ + {own} * 3 + {other}) % 5 < 2"))
     ours, theirs = results(context, (text, []), by_the_driver(tmp_path))

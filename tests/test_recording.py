@@ -26,12 +26,14 @@ def recorded(project, name="kernels.recording"):
     return json.loads((project.root / name).read_text())["programs"]
 
 
+@pytest.mark.slow
 def test_pyopencls_arrays_run_without_compiling(project):
     project.record(ARRAYS)
     site = project.table(TABLE).wheel()
     assert site.python(f"\n    kernels.intercept(){ARRAYS}    show(found)", env=NO_LINKER).value == (10**6, 499500)
 
 
+@pytest.mark.slow
 def test_a_recording_is_the_same_for_the_same_run_and_names_no_path(project):
     code = """
         here = os.getcwd()
@@ -76,6 +78,7 @@ def test_child_processes_are_recorded(project, method):
     assert all(one["launches"] == {"k": ["local 1x1x1"]} for one in recorded(project))
 
 
+@pytest.mark.slow
 def test_pytest_xdist_is_recorded(project):
     tests = "".join(f"def test_{n}(): assert answer(cl.Program(ctx, {kernel(n)!r}).build()) == {n}\n" for n in (1, 2))
     project.write({"test_it.py": PRELUDE + tests})
@@ -84,6 +87,7 @@ def test_pytest_xdist_is_recorded(project):
     assert len(recorded(project)) == 2
 
 
+@pytest.mark.slow
 def test_hits_are_recorded_and_their_launches_join_the_declared_program(project):
     project.cli("build")
     code = """
@@ -100,6 +104,7 @@ def test_hits_are_recorded_and_their_launches_join_the_declared_program(project)
     assert site.python(use, env=NO_LINKER).value == [42, 42]
 
 
+@pytest.mark.slow
 def test_launches_add_up_and_only_launched_kernels_are_specialised(project):
     build = f"program = cl.Program(ctx, {KERNEL + kernel(1, 'idle')!r}).build()\n"
     project.record(build + "answer(program, size=(4,), local=(2,), global_offset=(3,))", "-o", "a.recording")
@@ -114,6 +119,7 @@ cl.enqueue_nd_range_kernel(cl.CommandQueue(ctx), k, (2,), (4,), g_times_l=True).
     assert archive.shapes("idle") == set()
 
 
+@pytest.mark.slow
 def test_a_local_size_left_to_the_driver_hits_on_other_core_counts(project):
     launches = "[answer(program, size=size, local=None) for size in [(4096,), (100, 60), (1 << 20,)]]"
     project.record(f"program = cl.Program(ctx, {KERNEL!r}).build(); {launches}")
@@ -164,6 +170,7 @@ def test_append_adds_and_a_failed_run_is_kept_apart(project):
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.slow
 def test_a_signal_leaves_no_process_and_no_folder_and_keeps_the_notes(project, how):
     stubborn = "import signal, time; [signal.signal(one, signal.SIG_IGN) for one in (1, 15)]; time.sleep(600)"
     code = f"""{PRELUDE}cl.Program(ctx, {KERNEL!r}).build()
@@ -209,6 +216,7 @@ def test_a_program_that_only_an_earlier_release_took_is_kept_but_not_built(proje
     assert "is left out, and will build from source" in built.stderr
 
 
+@pytest.mark.slow
 def test_text_that_changes_from_run_to_run_is_pointed_out(project):
     code = f"cl.Program(ctx, ''.join(f'int {{name}}(void);' for name in set('abcdefgh')) + {KERNEL!r}).build()"
     assert "PYTHONHASHSEED" not in project.record(code, env={"PYTHONHASHSEED": 1}).stderr
@@ -218,6 +226,7 @@ def test_text_that_changes_from_run_to_run_is_pointed_out(project):
     assert "PYTHONHASHSEED" in project.record(code, "--append", env={"PYTHONHASHSEED": 2}).stderr
 
 
+@pytest.mark.slow
 def test_check_tells_when_the_recording_is_stale(project):
     assert "kernels.recording" in project.record(ONE, "--check", status=1).stderr
     project.record(ONE)
@@ -244,6 +253,7 @@ def test_the_environments_own_sitecustomize_still_runs(project):
     assert len(recorded(project)) == 1
 
 
+@pytest.mark.slow
 def test_a_recorded_program_that_does_not_compile_here_is_skipped(project):
     project.record(f"{ONE}; cl.Program(ctx, {kernel('1234')!r}).build()")
     site = project.edit("kernels.recording", "1234", "only_on_a_gpu()").table(TABLE).as_installed()
@@ -264,6 +274,7 @@ def test_a_damaged_recording_is_one_clear_error(project, old, new, message):
     assert message in project.edit("kernels.recording", old, new).table(TABLE).cli("check", status=1).stderr
 
 
+@pytest.mark.slow
 def test_replay_finds_the_headers_that_the_driver_found(project):
     project.write({"a/x.h": "#pragma once\n#include_next <x.h>", "b/x.h": "#define V 7"})
     project.write({"forced/pyopencl-complex.h": "#error pyopencl's own comes first"})

@@ -10,6 +10,8 @@ import pytest
 from support import NO_LINKER, run
 from test_frontends import OWN_COMMANDS
 
+pytestmark = pytest.mark.slow
+
 
 def test_its_wheel_is_typed_and_has_its_schema(plugin_wheel):
     with zipfile.ZipFile(plugin_wheel) as wheel:

@@ -6,12 +6,12 @@ import pytest
 from support import NO_LINKER, RELEASES, Project, kernel
 
 
-@pytest.fixture(params=RELEASES)
-def site(project, tmp_path, request):
+@pytest.fixture(scope="module", params=RELEASES)
+def site(bundled_once, tmp_path_factory, request):
     """`pkg` has today's runtime and a kernel that writes 42. `old` has the released one, and writes 7."""
-    old = Project(tmp_path / "old").write({"k.cl": kernel(7)}).table('files = ["k.cl"]\nlocal-sizes = [1]')
-    site = project.as_installed()
-    shutil.move(old.as_installed().with_released_runtime(request.param).root / "pkg", site.root / "old")
+    old = Project(tmp_path_factory.mktemp("released") / "old").write({"k.cl": kernel(7)})
+    old, site = old.table('files = ["k.cl"]\nlocal-sizes = [1]').as_installed(), bundled_once.copy()
+    shutil.move(old.with_released_runtime(request.param).root / "pkg", site.root / "old")
     return site
 
 

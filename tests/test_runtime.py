@@ -8,8 +8,9 @@ from setuptools_clkernels.runtime import BundleError, UsageError, load
 HIT, MISS = (42, "binary"), (42, "source")
 
 
-@pytest.fixture
-def matrix(project):
+@pytest.fixture(scope="module")
+def matrix(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("matrix") / "project")
     table = 'files = ["pkg/k.cl"]\nlocal-sizes = [1]\noptions = ["-DX=1", "-DY=2"]\ndefines = { N = [1, 2], F = 10 }'
     return project.table(table).write({"pkg/k.cl": kernel("N * F + X")}).as_installed()
 
@@ -115,6 +116,7 @@ def test_build_finds_a_declared_program_by_any_spelling_of_its_options(matrix):
 
 
 @pytest.mark.parametrize("variable", ["PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS"])
+@pytest.mark.slow
 def test_options_from_the_environment_are_a_miss(project, variable):
     site = project.write({"pkg/k.cl": "#ifndef V\n#define V 42\n#endif\n" + kernel("V")}).as_installed()
     code = """
@@ -126,6 +128,7 @@ def test_options_from_the_environment_are_a_miss(project, variable):
     assert all(variable in reason for reason in reasons)
 
 
+@pytest.mark.slow
 def test_clkernels_load(bundled, project):
     assert bundled.outcome(env={"CLKERNELS_LOAD": "source"}) == MISS
     assert bundled.outcome(env={"CLKERNELS_LOAD": "binary"}) == HIT
@@ -141,6 +144,7 @@ def test_a_miss_is_logged_and_does_not_warn(project):
     assert "INFO:clkernels:building k from source" in project.as_installed(env=NO_DEVICES).python(code).stderr
 
 
+@pytest.mark.slow
 def test_a_wheel_for_another_device_builds_from_source_and_names_the_field(project):
     site = project.wheel(env={"POCL_DEVICES": "basic"})
     assert site.outcome() == MISS
@@ -174,6 +178,7 @@ def test_a_sub_device(bundled):
     assert bundled.python(code).value == HIT
 
 
+@pytest.mark.slow
 def test_a_device_without_a_required_extension_skips_the_program(tmp_path):
     project = Project(tmp_path / "project").write({"k.cl": kernel(42), "odd.cl": kernel(1)})
     table = 'files = ["*.cl"]\nrequires = ["images"]\nrequire-binaries = true\nprograms.odd.requires = ["cl_no_such"]'
@@ -194,6 +199,7 @@ def test_building_a_hit_again_takes_the_new_options(project):
     assert site.python(code).value == (HIT, (1, "source"), (2, "source"))
 
 
+@pytest.mark.slow
 def test_a_define_of_a_built_in_is_not_taken_for_an_option(project):
     text = kernel("M_PI_F * 100")
     site = project.table('files = ["pkg/k.cl"]\ndefines = { M_PI_F = "3.0f" }').write({"pkg/k.cl": text}).as_installed()

@@ -69,6 +69,7 @@ def test_any_spelling_of_the_table_follows_the_live_files(project, table):
     assert "= 2;" in project.edit("pkg/k.cl", "42", "2").python(code, prelude=False).value
 
 
+@pytest.mark.slow
 def test_a_define_with_quotes_is_not_taken_for_an_option(project):
     text = kernel("sizeof(S)")
     site = project.write({"pkg/k.cl": text}).table("files = ['pkg/k.cl']\ndefines = { S = '\"12\"' }").as_installed()
@@ -92,6 +93,7 @@ void k(__global const int *restrict in, __global int *out, __local int *given) {
 
 
 @pytest.mark.parametrize("name", ["embedded", "pocl-7.1"])
+@pytest.mark.slow
 def test_a_hit_answers_every_query_as_source_does(project, name):
     env = drivers.find(name).env
     project.write({"pkg/k.cl": QUERIES}).table('files = ["pkg/k.cl"]\noptions = ["-cl-kernel-arg-info"]')
@@ -132,6 +134,7 @@ def test_workers_lose_those_variables_and_keep_what_a_driver_needs(monkeypatch):
     assert clean_environment().keys() & {*CODE_VARIABLES, *needed} == needed
 
 
+@pytest.mark.slow
 def test_inspect_and_the_loader_agree_on_a_recorded_program(project):
     ask = f"""
         from pkg._clkernels import MissError

@@ -11,8 +11,10 @@ import pyopencl as cl
 import pytest
 from support import DATA, Project, kernel
 
+from setuptools_clkernels import api
+from setuptools_clkernels.errors import BuildError
 from setuptools_clkernels.plan.flatten import checked_key, flatten
-from setuptools_clkernels.runtime import SourceError
+from setuptools_clkernels.runtime import SourceError, load
 from setuptools_clkernels.runtime.directives import as_text
 from setuptools_clkernels.runtime.keys import text_key, tree_key
 from setuptools_clkernels.runtime.tree import DiskTree
@@ -23,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_files_as_people_save_them(name, tmp_path):
+def test_files_as_people_save_them(name, tmp_path, context, monkeypatch):
     case, project = CASES[name], Project(tmp_path / "project")
     shutil.copytree(DATA / "inputs" / name, project.root, dirs_exist_ok=True)
     defines = ", ".join(f'{macro} = "{value}"' for macro, value in case.get("defines", {}).items())
@@ -32,17 +34,17 @@ def test_files_as_people_save_them(name, tmp_path):
         f"programs.k.sources = {json.dumps(case['sources'])}"
     )
     if "error" in case:
-        message = project.cli("build", status=1).stderr
-        assert all(part in message for part in case["error"])
+        with pytest.raises(BuildError) as refusal:
+            api.build(api.Project.read(project.root), tmp_path / "bundle", api.Purpose.WHEEL)
+        assert all(part in str(refusal.value) for part in case["error"])
         return
-    site = project.as_installed()
+    api.build(api.Project.read(project.root), tmp_path / "bundle", api.Purpose.WHEEL)
     shutil.rmtree(project.root)
-    code = """
-        from_binary = outcome(kernels.program("k"))
-        os.environ["CLKERNELS_LOAD"] = "source"
-        show(from_binary, outcome(kernels.program("k")))
-    """
-    assert site.python(code).value == ((case["result"], "binary"), (case["result"], "source"))
+    kernels = load(tmp_path / "bundle")
+    for kind in ("binary", "source"):
+        monkeypatch.setenv("CLKERNELS_LOAD", kind)
+        program = kernels.program("k", context)
+        assert (launched(program)[0], kernels.origin(program).kind) == (case["result"], kind)
 
 
 def flat(folder, files, defines=(), sources=("a.cl",)):
@@ -54,16 +56,17 @@ def by_the_driver(folder):
     return '#include "a.cl"\n', [f"-I{folder / name}" for name in ("", "one", "two")]
 
 
+def launched(program):
+    """The ints that its kernel writes."""
+    queue, out = cl.CommandQueue(program.context), np.zeros(64, np.int32)
+    buffer = cl.Buffer(program.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=out)
+    program.k(queue, (1,), (1,), buffer)
+    cl.enqueue_copy(queue, out, buffer)
+    return out.tolist()
+
+
 def results(context, *programs):
-    """The ints that each program's kernel writes."""
-    queue, found = cl.CommandQueue(context), []
-    for text, options in programs:
-        out = np.zeros(64, np.int32)
-        buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=out)
-        cl.Program(context, text).build(options).k(queue, (1,), (1,), buffer)
-        cl.enqueue_copy(queue, out, buffer)
-        found.append(out.tolist())
-    return found
+    return [launched(cl.Program(context, text).build(options)) for text, options in programs]
 
 
 V = kernel("V")

@@ -75,6 +75,7 @@ def test_a_read_only_install(bundled):
     assert snapshot(bundled.root) == before
 
 
+@pytest.mark.slow
 def test_a_zip_import(project):
     site = project.write({"pkg/k.cl": '#include "v.h"\n' + kernel("V"), "pkg/v.h": "#define V 42"}).wheel()
     env = {"PYTHONPATH": site.file}
@@ -126,6 +127,7 @@ def test_threads(bundled):
 
 
 @pytest.mark.skipif(sys.getfilesystemencoding() != "utf-8", reason="the test itself must be able to make the paths")
+@pytest.mark.slow
 def test_spaces_and_accents_under_the_c_locale(tmp_path):
     project = Project(tmp_path / "dossier été" / "mon projet")
     project.write({"noyaux é/k.cl": "#include <é v.h>\n" + kernel("V"), "en-têtes/é v.h": "#define V 42 // é"})

@@ -140,6 +140,7 @@ def test_no_path_or_name_goes_into_a_key(project):
     assert list(plan(project.write({"c/b.h": "#define A 2\n"})).programs) != keys
 
 
+@pytest.mark.slow
 def test_odd_names_stay_text(project):
     odd = 'pkg/a"\n#error b.cl'
     project.write({odd: kernel(7)}).table(

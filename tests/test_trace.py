@@ -77,6 +77,7 @@ def test_hits_alone_pass_and_the_applications_log_is_as_before(bundled):
     assert "clkernels" not in done.stderr
 
 
+@pytest.mark.slow
 def test_without_a_bundle_in_a_child_process_of_a_command_that_fails(project):
     env = drivers.find("pocl-7.1").env
     child = PRELUDE + f"answer(cl.Program(ctx, {KERNEL!r}).build(), size=np.array([64]), local=None)"

@@ -8,6 +8,8 @@ import drivers
 import pytest
 from support import SINE, SINE_IS_RIGHT, Project, kernel
 
+pytestmark = pytest.mark.slow
+
 ZEN_5 = "EPYC-Milan,family=26"  # without AVX-512, which qemu lacks
 BARE = "import os, numpy as np, pyopencl as cl\nfrom pkg._clkernels import kernels\nctx = kernels.context\n"
 

@@ -1,4 +1,7 @@
-"""In a flat layout, setuptools takes a folder of kernels or of bundles for a second package, and gives up."""
+"""In a flat layout, setuptools takes a folder of kernels or of bundles for a second package, and gives up.
+
+https://github.com/pypa/setuptools/blob/v80.9.0/setuptools/discovery.py#L459
+"""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ def join_build(distribution: Distribution, root: Path, document: dict[str, Any])
     """Extend each command class when it is asked for.
 
     This hook runs before setup.cfg and pyproject.toml are applied, so a `cmdclass` set now would drop the
-    project's own or be dropped by it.
+    project's own or be dropped by it: https://github.com/pypa/setuptools/issues/4247
     """
     try:
         project = Project.read(root, document)
@@ -55,7 +55,8 @@ def _prebuilt_files(distribution: Distribution) -> set[Path]:
 
 def _extend_build(base: Any) -> type:
     class Build(base):  # type: ignore[misc]
-        # As a sub-command it also feeds sdists and editable installs, where build_py's errors are swallowed.
+        # As a sub-command it also feeds sdists and editable installs, where build_py's errors are swallowed:
+        # https://github.com/pypa/setuptools/blob/v80.9.0/setuptools/command/editable_wheel.py#L301
         def get_sub_commands(self) -> list[str]:
             return list(dict.fromkeys([*super().get_sub_commands(), NAME]))
 

@@ -1,4 +1,7 @@
-"""PoCL on CPUs. It wants machine code for each launch's exact shape, and compiles at a launch that has none."""
+"""PoCL on CPUs. It wants machine code for each launch's exact shape, and compiles at a launch that has none.
+
+https://github.com/pocl/pocl/blob/v7.1/lib/CL/devices/common.c#L1041
+"""
 
 from __future__ import annotations
 

@@ -91,8 +91,8 @@ def _place_stand_ins(context: cl.Context, folder: Path, shapes: dict[str, set[st
     for library in _empty_libraries(context, shapes):
         kernel = library.parent.parent.name
         for place in (folder / kernel / shape for shape in shapes.get(kernel, ())):
-            if not place.exists():
-                place.mkdir(parents=True)
+            if not (place / library.name).exists():  # a worker that was stopped may have left the folder
+                place.mkdir(parents=True, exist_ok=True)
                 (place / STAND_IN).write_text("\n")  # first, so that the library is never taken for a real one
                 shutil.copy(library, place)
 
