@@ -30,7 +30,8 @@ def build(bench):
 def run(bench):
     print("Feature kernels, each as tier, whether it is bit-equal to source, and its time over source's:")
     for name, finding in bench.probe(["features"], bench.install_wheel(_wheel("features"))).items():
-        print(f"  {name:40}{finding}")
+        if name != "whole":
+            print(f"  {name:40}{finding}")
 
     site = bench.install_wheel(_wheel("corpus"))
     load = ["load_all", *corpus.hits(bench, site)]
@@ -59,7 +60,7 @@ def against_the_driver(bench):
         found = bench.probe(["driver_cubins"], bench.install(project))
         del found["whole"]
         print(f"{name}, cubins: {sum(not one['differing'] for one in found.values())} of {len(found)} are the driver's")
-        print(f"  the driver's options: {sorted({options for one in found.values() for options in one['options']})}")
+        print(f"  the driver's options: {sorted({' '.join(one['options']) for one in found.values()})}")
         print(*(f"  {label}: {one['differing']}\n" for label, one in found.items() if one["differing"]), flush=True)
 
 

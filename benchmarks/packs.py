@@ -33,6 +33,7 @@ def race(bench, library, site):
     workload, bare = ["workload", library, 128], bench.environment()
     print(f"{library}, 128x128: {_traced(bench, workload, site)}")
     ways = {"source, empty cache": bare, "source, warm cache": bench.warm(workload, bare), "ours": site | NO_LINKER}
+    ways["ours, warm cache"] = bench.warm(workload, site)  # a driver also compiles code of its own, for the context
     results = bench.race({name: (workload, variables) for name, variables in ways.items()})
     for field, title in {"seconds": "first result", "whole": "whole process"}.items():
         print(f" {title}:")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 
-from .bundle import gaps
+from .bundle import coverage
 from .bundle import pack as packs
 from .bundle.autoload import autoload_files, pth_file
 from .bundle.contents import contents
@@ -153,10 +153,10 @@ def check(project: Project, *, progress: Progress = _SILENT) -> Checked:
             raise BuildError("\n".join(dict.fromkeys(errors)))
         check_kernel_names(plan, ((one.task.program.key, one.kernels) for one in verdicts if one.kernels is not None))
         elsewhere = list(prebuilt.targets.values())
-        lacking = list(gaps.unmade_targets(config, lineup, elsewhere))
+        lacking = list(coverage.unmade_targets(config, lineup, elsewhere))
         if config.uses_devices and not lineup.compilers:
-            lacking.append(f"{gaps.no_device(config, lineup)} Only the table was checked.")
-        warnings += [*gaps.as_warnings(config, lacking), *gaps.remarks(plan, [], lineup.targets + elsewhere)]
+            lacking.append(f"{coverage.no_device(config, lineup)} Only the table was checked.")
+        warnings += [*coverage.as_warnings(config, lacking), *coverage.remarks(plan, [], lineup.targets + elsewhere)]
     devices = len(lineup.devices)
     return Checked(
         len(plan.programs), devices, len(lineup.targets) - devices, list(filter(None, dict.fromkeys(warnings)))
@@ -176,7 +176,7 @@ def source_files(project: Project, *, for_sdist: bool) -> SourceFiles:
     paths = inputs(project.config, recordings_optional=not for_sdist) | project.prebuilt.files
     inside, warnings = [], []
     for path in sorted(paths):
-        plain = Path(os.path.abspath(path))  # which, through a link, may be another file or none
+        plain = Path(os.path.abspath(path))  # with a symlink, this may be another file, or none
         if any(plain.is_relative_to(folder) for folder in pyopencl_folders()):
             continue
         if plain.is_relative_to(root) and plain.exists() and plain.samefile(path):
@@ -214,7 +214,7 @@ def inspect(place: str, *, load: bool = False, progress: Progress = _SILENT) -> 
 def pack(
     request: PackRequest, *, progress: Progress = _SILENT, waiting: Waiting = lambda summary: None
 ) -> tuple[Built, Path]:
-    """Write a wheel that holds only a bundle, and give its path too.
+    """Write a wheel that holds only a bundle, and return its path too.
 
     Args:
         request: what to pack.
@@ -254,7 +254,7 @@ def _collecting_warnings() -> Iterator[list[str]]:
     except BuildError as error:
         error.warnings = list(filter(None, dict.fromkeys([*warnings, *error.warnings])))
         raise
-    except (Error, OSError) as error:  # the second, such as when the temporary folder's disk is full
+    except (Error, OSError) as error:  # an OSError comes from a full temporary folder
         raise BuildError(str(error), list(filter(None, dict.fromkeys(warnings)))) from None
 
 
@@ -278,17 +278,20 @@ def _judge(
     config: Config, plan: Plan, results: list[Result], lineup: Lineup, elsewhere: list[Target], warnings: list[str]
 ) -> None:
     """Add to `warnings` what the bundle lacks. Raises BuildError if that isn't allowed."""
-    warnings += gaps.remarks(plan, results, lineup.targets + elsewhere)
-    lacking = [*gaps.missing_binaries(plan, results, elsewhere), *gaps.unmade_targets(config, lineup, elsewhere)]
+    warnings += coverage.remarks(plan, results, lineup.targets + elsewhere)
+    lacking = [
+        *coverage.missing_binaries(plan, results, elsewhere),
+        *coverage.unmade_targets(config, lineup, elsewhere),
+    ]
     if config.uses_devices and not lineup.devices:
         if lineup.targets or elsewhere:
             rest = "binaries for its targets" if lineup.targets else "prebuilt binaries"
-            warnings.append(f"{gaps.no_device(config, lineup)} This bundle has {rest} only.")
+            warnings.append(f"{coverage.no_device(config, lineup)} This bundle has {rest} only.")
         else:
-            lacking.append(f"{gaps.no_device(config, lineup)} This bundle has sources only.")
+            lacking.append(f"{coverage.no_device(config, lineup)} This bundle has sources only.")
     elif not lineup.targets and not elsewhere and config.require_binaries:
         lacking.append("no device is selected, and there are no prebuilt binaries")
-    warnings += gaps.as_warnings(config, lacking)
+    warnings += coverage.as_warnings(config, lacking)
 
 
 def _project_link(project: Project, folder: Path) -> dict[str, str]:

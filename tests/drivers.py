@@ -65,8 +65,6 @@ def emulator(cpu):
 
 def nvidia_compiler():
     """The variable that names NVIDIA's compiler library."""
-    if not FOLDER and shutil.which("nvidia-smi"):  # it comes with the driver
-        return {}
     found = next(Path(FOLDER, "nvidia").rglob("libnvidia-nvvm.so.4"), None) if FOLDER else None
     return {"CLKERNELS_NVIDIA_COMPILER": found or missing("NVIDIA's compiler library")}
 

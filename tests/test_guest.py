@@ -92,6 +92,11 @@ def test_a_pack_is_on_however_pyopencl_is_imported(environment, before):
     assert (done.value, done.stderr) == ((42, "binary"), "")
 
 
+def test_a_mocked_pyopencl_is_left_alone(environment):
+    code = "import sys, unittest.mock; sys.modules['pyopencl'] = unittest.mock.MagicMock(); import colorsys; print(1)"
+    assert environment.run(code).value == 1
+
+
 def test_a_packs_folder_may_be_added_late_and_twice(pack, project):
     folder = project.unpack(pack).root
     code = f"import pyopencl, site\nfor _ in 'ab': site.addsitedir({str(folder)!r})\n{HIT}"
@@ -130,7 +135,7 @@ def test_imports_that_worked_with_a_released_pack_still_work(environment):
 import guest_kernels, guest_kernels._clkernels as runtime
 from guest_kernels._clkernels import MissError, kernels
 from setuptools_clkernels.runtime import load
-show([one.origin(one.build(ctx, {KERNEL!r})).code for one in (kernels, runtime.kernels, load("guest_kernels"))])"""
+show([one.origin(one.build(ctx, {KERNEL!r})).code for one in (kernels, runtime.kernels, load("Guest-Kernels"))])"""
     assert environment.run(code).value == ["hit"] * 3
 
 

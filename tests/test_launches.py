@@ -202,7 +202,8 @@ def test_a_path_in_the_archive_may_have_backslashes(bundled):
 def test_a_slow_kernel_that_was_never_launched_costs_only_the_generic_code(project, monkeypatch):
     """The driver's linker stalls on the kernel `idle`."""
     project.record(f"answer(cl.Program(ctx, {kernel(1, 'idle') + KERNEL!r}).build())")
-    stalls = f'#!/bin/sh\nif cat -- "$@" 2>&- | grep -q idle && [ -e plan.json ]; then sleep 600; fi\nexec {which("ld")} "$@"'
+    stalls = '#!/bin/sh\nif cat -- "$@" 2>&- | grep -q idle && [ -e plan.json ]; then sleep 600; fi\n'
+    stalls += f'exec {which("ld")} "$@"'
     (project.write({"bin/ld": stalls}).root / "bin/ld").chmod(0o755)
     monkeypatch.setenv("PATH", f"{project.root / 'bin'}:{os.environ['PATH']}")
     monkeypatch.setenv("CLKERNELS_CACHE_DIR", str(project.scratch()))

@@ -162,6 +162,6 @@ def test_our_cubins_are_the_drivers_own(project, gpu, options):
         f"import sys; sys.path.append({str(probes)!r}); import driver_cubins", prelude=False, env=gpu.env
     )
     assert {name: one["differing"] for name, one in found.value.items()} == {"k": [], "edges": []}
-    assert all(
-        set(assembler.DRIVERS_ARGUMENTS) <= set(" ".join(one["options"]).split()) for one in found.value.values()
-    )
+    for theirs in (set(one["options"]) for one in found.value.values()):
+        assert theirs >= set(assembler.DRIVERS_ARGUMENTS)
+        assert theirs == set(assembler.DRIVERS_ARGUMENTS) or options.startswith("-cl-nv-")

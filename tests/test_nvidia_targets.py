@@ -137,8 +137,14 @@ def test_an_architecture_that_no_ptxas_knows_gets_ptx_and_a_warning(project, env
 
 
 @pytest.mark.slow
-def test_on_a_card_answers_equal_those_from_source(project, env):
-    gpu = drivers.find("nvidia").env
+@pytest.fixture
+def on_a_card():
+    """The variables to run on it, and those to build as if it were not there. Its driver has a compiler library too."""
+    return drivers.find("nvidia").env, NO_DEVICES | (drivers.nvidia_compiler() if drivers.FOLDER else {})
+
+
+def test_on_a_card_answers_equal_those_from_source(project, on_a_card):
+    gpu, env = on_a_card
     project.write({"pkg/k.cl": (DATA / "features.cl").read_text()}).table('files = ["pkg/k.cl"]\ntargets = ["nvidia"]')
     site, code = project.as_installed(env=env), (DATA / "features.py").read_text()
     (bundle,) = json.loads(site.cli("inspect", "pkg", "--load", "--json", env=gpu).stdout)["bundles"]
@@ -151,8 +157,8 @@ def test_on_a_card_answers_equal_those_from_source(project, env):
 
 
 @pytest.mark.slow
-def test_on_a_card_its_own_drivers_binary_wins(project, env):
-    gpu = drivers.find("nvidia").env
+def test_on_a_card_its_own_drivers_binary_wins(project, on_a_card):
+    gpu, env = on_a_card
     site = project.as_installed(env=env | gpu | {"CLKERNELS_TARGETS": "nvidia"})
     assert re.fullmatch("loaded the cubin built for NVIDIA.*", site.reason(env=gpu))
 
@@ -190,8 +196,8 @@ show(kernels.origin(program).tier, found)
 """
 
 
-def test_on_a_card_null_pointers_and_image_writes_are_as_from_source(project, env):
-    gpu = drivers.find("nvidia").env
+def test_on_a_card_null_pointers_and_image_writes_are_as_from_source(project, on_a_card):
+    gpu, env = on_a_card
     project.write({"pkg/k.cl": (DATA / "edges.cl").read_text()})
     site = project.as_installed(env=env | {"CLKERNELS_TARGETS": "nvidia"})
     _, expected = site.python(EDGES, env=gpu | {"CLKERNELS_LOAD": "source"}).value

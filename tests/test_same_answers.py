@@ -261,3 +261,8 @@ def test_an_unlisted_define_may_name_a_guard_but_not_bring_in_what_depends_on_fi
     assert site.outcome("'k', ctx, {'G': 1}") == site.outcome(env={"PYOPENCL_BUILD_OPTIONS": "-DG"}) == (42, "source")
     failed = site.python("kernels.source('k', {'V': '__INCLUDE_LEVEL__'})", status=1)
     assert "SourceError: a macro of k" in failed.stderr
+
+
+def test_a_cache_variable_that_changes_after_pocl_has_started_is_no_miss(bundled):
+    code = f"os.environ['POCL_CACHE_DIR'] = {str(bundled.scratch())!r}; show(outcome(kernels.program('k', ctx)))"
+    assert bundled.python(code).value == (42, "binary")

@@ -6,7 +6,6 @@ driver's own release of CUDA to be found first.
 
 import json
 import os
-import re
 import tempfile
 from pathlib import Path
 
@@ -26,9 +25,10 @@ for variant in bundle.listed_variants():
     entries = [path.read_bytes() for path in set(cache.rglob("*/*/*")) - before if path.is_file()]
     ours = [bundle.content(one.file) for one in bundle.manifest.binaries[variant.key] if one.tier == "cubin"]
     for entry in (entry for entry in entries if b"\x7fELF" in entry and ours):
-        theirs, mine = machine_code(entry[entry.index(b"\x7fELF") :]), machine_code(ours[0])
+        before_it, magic, rest = entry.partition(b"\x7fELF")  # the PTX and the options come before the cubin
+        theirs, mine = machine_code(magic + rest), machine_code(ours[0])
         findings[variant.label] = {
-            "options": sorted({one.decode().strip() for one in re.findall(rb"[ -~]*-arch sm_[ -~]*", entry)}),
+            "options": before_it.rpartition(b"\0")[2].decode().split(),
             "differing": sorted(name for name in theirs.keys() | mine.keys() if theirs.get(name) != mine.get(name)),
         }
 print(json.dumps(findings))

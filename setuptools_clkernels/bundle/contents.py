@@ -29,7 +29,7 @@ __all__ += ["kernels"]
 
 class _Files(dict[str, bytes]):
     def store(self, path: str, content: bytes) -> dict[str, Any]:
-        """Add a file, and give its entry for the manifest."""
+        """Add a file, and return its entry for the manifest."""
         self[path] = content
         return {"file": path, "size": len(content), "sha256": checksum(content)}
 

@@ -17,7 +17,7 @@ from ..compiler.process.workspace import Workspace
 from ..plan.bundles import is_bundle
 from ..runtime.api import FOLDER, locate
 from ..runtime.bundle import Bundle
-from ..runtime.decision import Replay, Request, content_for, decide, fitting
+from ..runtime.decision import Replay, Request, compatible_binaries, content_for, decide
 from ..runtime.drivers.base import Refused
 from ..runtime.errors import BundleError, SourceError
 from ..runtime.manifest import MANIFEST, TIERS, Binary, File
@@ -115,7 +115,7 @@ def _files(bundle: Bundle) -> Iterator[File]:
 def _origin(bundle: Bundle, request: Request, device: Device) -> Origin:
     """What the loader decides, if the driver takes what it is given."""
     try:
-        return decide(bundle, request, [device.info()], load=lambda binaries: None).origin
+        return decide(bundle, request, [device.info()], try_load=lambda binaries: None).origin
     except (BundleError, SourceError) as error:
         return Origin(str(error), code=Code.DAMAGED)
 
@@ -155,6 +155,6 @@ def load_all(
         Trial(program, binary, device)
         for program in examination.programs
         for device in here
-        for binary in fitting(program.binaries, device.info())
+        for binary in compatible_binaries(program.binaries, device.info())
     ]
     return list(zip(trials, in_parallel(workspace, load, trials, progress, "loading"), strict=True))

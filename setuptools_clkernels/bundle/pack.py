@@ -28,7 +28,7 @@ from .autoload import starters, startup_module
 GENERATOR_LINE = "Generator: setuptools-clkernels"  # in the file WHEEL
 PYPI_LIMIT = 100_000_000
 _RESERVED = {"numpy", "pyopencl", "pytools", "setuptools_clkernels", *sys.stdlib_module_names}
-# The one file in the folder of the pack's own name. Without an __init__.py, that folder hides no package.
+# NAME/_clkernels.py. NAME has no __init__.py, so it is a namespace package, and can't shadow a real one.
 _ALIAS = '''"""The bundle of this pack, which lies in a package of its own."""
 
 import sys

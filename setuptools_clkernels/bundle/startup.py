@@ -71,7 +71,8 @@ class _Watcher:
 
     def __init__(self) -> None:
         self.waiting: list[Callable[[Any], None]] = []
-        self._lock = _thread.RLock()
+        self._lock, self._is_telling = _thread.RLock(), False
+        self._watched: type | None = None
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         self.look()
@@ -81,8 +82,8 @@ class _Watcher:
         raise ImportError
 
     def look(self) -> None:
-        module = sys.modules.get("pyopencl")
-        if module is None or not self.waiting:
+        module: Any = sys.modules.get("pyopencl")
+        if not self.waiting or not issubclass(type(module), _ModuleType):  # it may be absent, or a test's mock
             return
         if _is_whole(module):
             self._tell(module)
@@ -90,21 +91,27 @@ class _Watcher:
             watcher = self
 
             class Watched(_ModuleType):  # type: ignore[misc,valid-type]
-                """pyopencl's class, until one of its attributes is read after its import."""
+                """The module's class for a while. It runs the callbacks at the first attribute access after import."""
 
                 def __getattribute__(self, name: str) -> object:
                     if _is_whole(self):
                         watcher._tell(self)
-                        self.__class__ = _ModuleType  # type: ignore[assignment]
                     return _ModuleType.__getattribute__(self, name)
 
-            module.__class__ = Watched
+            module.__class__ = self._watched = Watched
 
-    def _tell(self, module: object) -> None:
+    def _tell(self, module: "Any") -> None:
         with self._lock:  # another thread's first use waits here
-            waiting, self.waiting = self.waiting, []
-            for then in waiting:
-                then(module)
+            if self._is_telling:  # the callbacks use pyopencl too
+                return
+            waiting, self.waiting, self._is_telling = self.waiting, [], True
+            try:
+                for then in waiting:
+                    then(module)
+            finally:
+                self._is_telling = False
+                if type(module) is self._watched:
+                    module.__class__ = _ModuleType
 
 
 def _is_whole(module: object) -> bool:

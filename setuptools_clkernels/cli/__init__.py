@@ -10,7 +10,7 @@ from .arguments import parse
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command line, by default that of this process, and give its exit status."""
+    """Run a command line, by default that of this process, and return its exit status."""
     parsed = parse(arguments)  # before the imports, so that --help is quick
 
     from .. import console

@@ -12,7 +12,7 @@ from .record import Reminder
 
 
 def pack(arguments: argparse.Namespace) -> int:
-    """Give the exit status: the recorded command's own if it failed."""
+    """Return the exit status: the recorded command's own if it failed."""
     request = api.PackRequest(
         name=arguments.name,
         version=arguments.version,

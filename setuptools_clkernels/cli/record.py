@@ -12,7 +12,7 @@ _PROGRESS_SECONDS = 5
 
 
 def record(arguments: argparse.Namespace) -> int:
-    """Give the exit status: the command's own if it failed."""
+    """Return the exit status: the command's own if it failed."""
     if arguments.add:
         outcome = api.add_recording(arguments.output, arguments.add)
     else:

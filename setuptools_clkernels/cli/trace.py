@@ -15,7 +15,7 @@ _SHOWN_KERNELS = 4
 
 
 def trace(arguments: argparse.Namespace) -> int:
-    """Give the exit status: the command's own if it failed."""
+    """Return the exit status: the command's own if it failed."""
     if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
         raise BuildError(f"cannot write {arguments.json}. Name a file in a folder that exists.")
     if arguments.json and arguments.json.is_file() and api.is_recording(arguments.json):

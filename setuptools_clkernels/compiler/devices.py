@@ -46,7 +46,7 @@ class Device:
         return DeviceInfo(self.name, self.identity, self.abilities, self.platform)
 
     def opening(self) -> Call:
-        """What gives a worker a context on it."""
+        """The call that opens a context on this device in a worker."""
         return Call(opencl_worker.open_context, identity=self.identity)
 
     def is_selected(self, patterns: Iterable[str]) -> bool:

@@ -37,7 +37,7 @@ class Observed:
     def run(
         self, command: Sequence[str], observer: str, variables: Mapping[str, str], waiting: Callable[[], None]
     ) -> int:
-        """Give the status as a shell would. `waiting` is called often while the command runs."""
+        """Return the status as a shell would. `waiting` is called often while the command runs."""
         environment = {
             **os.environ,
             "PYOPENCL_NO_CACHE": "1",  # with a warm cache, pyopencl's scan skips builds that a fresh machine makes

@@ -124,16 +124,21 @@ def _answer_for_kernels(described: Mapping[str, int]) -> None:
 
 
 def _protect_the_driver(is_pocl: bool) -> None:
-    """It gets neither the card's options, which it would refuse, nor the card's binaries, which could crash it."""
+    """Keep the described GPU's build options and binaries from the real driver, which would reject them or crash."""
 
     def check(binaries: Sequence[bytes]) -> None:
         if is_pocl and not all(bytes(binary).startswith(pocl.MAGIC) for binary in binaries):
             raise _error("clCreateProgramWithBinary", cl.status_code.INVALID_BINARY, "the card is only described")
 
     hooks.before_loading_binaries(check)
-    kind: Any = cl._cl._Program
-    build = kind.build
-    kind.build = lambda self, options_bytes, devices=None: build(self, _VENDORS_OPTION.sub(b"", options_bytes), devices)
+    kind: Any = cl.Program
+    process = kind._process_build_options
+
+    def without_vendors_options(*args: Any, **kwargs: Any) -> tuple[bytes, Any]:
+        options, folders = process(*args, **kwargs)
+        return _VENDORS_OPTION.sub(b"", options), folders
+
+    kind._process_build_options = staticmethod(without_vendors_options)
 
 
 def _error(routine: str, code: int, message: str) -> Exception:

@@ -9,7 +9,7 @@ from typing import Any
 import pyopencl as cl
 
 from ..runtime import drivers, internals
-from ..settings.launch import Launch
+from ..settings.config import Launch
 
 
 def watch(launched: Callable[[cl.Kernel, Launch, tuple[int, ...], float], None]) -> None:

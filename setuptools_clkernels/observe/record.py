@@ -16,8 +16,7 @@ from ..plan.programs import gpu_families
 from ..plan.recording import HOST, RecordedProgram, Recording
 from ..runtime.explain import VARYING_TEXT, is_reordering
 from ..runtime.tree import TEXT, Tree
-from ..settings.config import Config
-from ..settings.launch import Launch
+from ..settings.config import Config, Launch
 from . import description, notes
 from .command import observed
 from .description import Card
@@ -31,7 +30,7 @@ class Run:
     status: int
     programs: Programs
     warnings: list[str]
-    is_cut_by_the_host: bool  # whether it failed, after the device here had refused a program that was for the card
+    is_cut_by_the_host: bool  # the command failed after the stand-in could not compile a GPU's program
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def record(
     programs, warnings = run.programs, run.warnings
     if run.is_cut_by_the_host and not check:
         warnings.append(f"the command failed with status {run.status}, so what it would have built later is missing")
-        return RecordOutcome(run.status, save(path, joined(_earlier(path), programs)), warnings)
+        return RecordOutcome(run.status, save(path, joined(_readable(path), programs)), warnings)
     if run.status:
         warnings.append(f"the command failed with status {run.status}, so {path} is unchanged")
         return RecordOutcome(run.status, _keep_apart(path, programs) if programs and not check else "", warnings)
@@ -88,8 +87,8 @@ def add_recording(path: Path, other: Path) -> RecordOutcome:
 
 
 def record_for_targets(command: Sequence[str], config: Config, path: Path, waiting: Waiting) -> list[str]:
-    """Record a command on the devices here, and as each family of GPUs among the targets. Give the warnings."""
-    families = gpu_families(config)
+    """Record a command on the devices here, and as each family of GPUs among the targets. Return the warnings."""
+    families = [family for family in gpu_families(config) if family in description.families()]
     cards = [None] if config.uses_devices or not families else []
     found, warnings = [], []
     for card in [*cards, *map(description.find, families)]:

@@ -15,7 +15,7 @@ from ..runtime.directives import as_text
 from ..runtime.errors import SourceError
 from ..runtime.keys import options_in_force, sort_defines, tree_key, without_paths
 from ..runtime.tree import TEXT, DiskTree, Tree
-from ..settings.launch import Launch
+from ..settings.config import Launch
 from . import disguise, hooks, notes
 
 
@@ -34,7 +34,7 @@ class _Recorder:
         self.keys[program.int_ptr] = None if source is None else self.note_text(source, options, program.devices)
 
     def note_text(self, source: str | bytes, options: Any, devices: Sequence[cl.Device]) -> str | None:
-        """Give its key, if it can have one."""
+        """Return its key, if it can have one."""
         try:
             flags, folders = options_in_force(options)
             flags = sort_defines(flags)

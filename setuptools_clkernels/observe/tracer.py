@@ -23,7 +23,7 @@ import pyopencl as cl
 
 from ..runtime import internals
 from ..runtime.origin import ORIGIN, Code, log
-from ..settings.launch import Launch
+from ..settings.config import Launch
 from . import hooks, notes
 
 COMPILED_APART = "it is compiled and linked in separate steps, which no bundle can serve"

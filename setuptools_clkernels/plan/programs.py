@@ -15,8 +15,7 @@ from ..runtime.drivers.base import Target
 from ..runtime.errors import SourceError
 from ..runtime.keys import is_plain, sort_defines, text_key, tree_key
 from ..runtime.variants import axes, define_lines, label
-from ..settings.config import Config
-from ..settings.launch import Launch
+from ..settings.config import Config, Launch
 from ..settings.pyproject import TABLE
 from . import patterns, recording
 from .declarations import Declaration, declarations
@@ -155,7 +154,7 @@ def _declare(plan: Plan, declaration: Declaration) -> None:
 
 
 def _common_text(declaration: Declaration, texts: set[str]) -> str | None:
-    """The text to put any defines before, if they have no say in which headers it holds. `texts` are the variants'."""
+    """The flattened text that all variants share, or None if a define selects a header. `texts` are their own."""
     # This also finds the headers that no variant reached, which other defines may need.
     if any("" in named for _, named in list(declaration.tree.walk())):
         return None

@@ -15,8 +15,7 @@ from ..runtime.errors import SourceError
 from ..runtime.keys import sort_defines, tree_key
 from ..runtime.manifest import checksum
 from ..runtime.tree import TEXT, Tree
-from ..settings.config import Config
-from ..settings.launch import Launch
+from ..settings.config import Config, Launch
 from ..settings.pyproject import TABLE
 from . import patterns
 from .flatten import checked_key

@@ -1,7 +1,7 @@
 """The setuptools-clkernels runtime: gives a program from its prebuilt binary, or else from source.
 
-It is copied into wheels, so it needs only pyopencl. To follow a hit, read `api`, `loader`,
-`decision`, the file for your driver in `drivers`, and `internals`.
+It is copied into wheels, so it needs only pyopencl. In a wheel, the build appends `kernels = Kernels(...)` here.
+To follow a hit, read `api`, `bundle`, `loader`, `decision`, your driver's file in `drivers`, and `internals`.
 """
 
 from .api import Interception, Kernels, load

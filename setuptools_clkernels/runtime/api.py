@@ -192,10 +192,11 @@ def _reopened(folder: str, archive: str | None) -> Kernels:
 
 def locate(package: str) -> tuple[str, object]:
     """The bundle folder of an installed package or pack, and its importer. The package itself is not imported."""
+    import re
     from importlib.util import find_spec
 
     found: list[tuple[str, object]] = []
-    for name in (package, PACK_PREFIX + package):
+    for name in (package, PACK_PREFIX + re.sub(r"[-_.]+", "_", package).lower()):
         try:
             spec = find_spec(name)
         except (ImportError, ValueError):

@@ -17,7 +17,7 @@ from . import variants
 from .errors import SourceError, UsageError
 from .manifest import MANIFEST, DeclaredProgram, File, Manifest, checksum, damaged, quick_checksum
 
-# What `flatten` writes before a macro that it takes for an include guard, so that a wrong guess can't pass.
+# `flatten` writes this to catch a macro that it wrongly took for an include guard.
 GUARD_ERROR = "#error clkernels took this for an include guard"
 
 
@@ -55,8 +55,8 @@ class Bundle:
             content = self._read(file.path)
         except (OSError, ValueError) as error:
             raise damaged(self.place, file.path, error) from None
-        vouched = crc32 is not None and (len(content), quick_checksum(content, file.sha256)) == (file.size, crc32)
-        if not vouched and checksum(content) != file.sha256:
+        crc_matches = crc32 is not None and (len(content), quick_checksum(content, file.sha256)) == (file.size, crc32)
+        if not crc_matches and checksum(content) != file.sha256:
             raise damaged(self.place, file.path, "its checksum differs")
         return content
 
@@ -104,7 +104,7 @@ class Bundle:
         from .keys import options_in_force
         from .tree import DiskTree, Tree
 
-        program, root = variant.program, self.live_root()
+        program, root = variant.program, self.editable_root()
         flags = options_in_force(program.options)[0]
         if program.flat and not root:
             return _with_defines(self.content(program.flat).decode(), variant, flags[len(program.options) :])
@@ -116,8 +116,8 @@ class Bundle:
             tree = Tree(program.sources, self.texts(program), program.links)
         return str(module.flatten(tree, variant.defines, flags))
 
-    def live_root(self) -> str | None:
-        """The project's folder, if the bundle was built in place and is still there. Its files then count."""
+    def editable_root(self) -> str | None:
+        """The project's folder, if the bundle was built in place and is still there. Sources are then read there."""
         if not (project := self.manifest.project):
             return None
         root = os.path.abspath(os.path.join(self.place, project.get("root", "")))

@@ -17,7 +17,7 @@ from .origin import Code, Explanation, Miss, Origin
 
 
 class Text:
-    """A program that is built at run time. If `is_declared`, another bundle has put its headers in place."""
+    """A program that is built at run time. `is_declared` if it is another bundle's, with its headers in place."""
 
     def __init__(self, source: str | bytes, options: Any, is_declared: bool = False) -> None:
         self.source, self.options, self.is_declared = source, options, is_declared
@@ -36,7 +36,7 @@ Request = Variant | Text | Replay
 class Decision:
     def __init__(self, origin: Origin, loaded: Any = None, damage: Sequence[str] = ()) -> None:
         self.origin = origin
-        self.loaded = loaded  # what `load` gave, for a hit
+        self.loaded = loaded  # what `try_load` returned, for a hit
         self.damage = damage  # a message for each binary that failed its checksum
 
 
@@ -48,9 +48,12 @@ def mode() -> str:
 
 
 def decide(
-    bundle: Bundle, request: Request, devices: Sequence[DeviceInfo], load: Callable[[list[bytes]], Any]
+    bundle: Bundle, request: Request, devices: Sequence[DeviceInfo], try_load: Callable[[list[bytes]], Any]
 ) -> Decision:
-    """Call `load` with a binary for each device, the best first, until it doesn't raise Refused."""
+    """Call `try_load` with a binary for each device, best first, until it doesn't raise Refused.
+
+    The loader's hands them to the driver. That of `clkernels inspect` loads nothing.
+    """
     try:
         if mode() == "source":
             raise Miss(Code.FORCED_SOURCE, "CLKERNELS_LOAD is source")
@@ -58,7 +61,7 @@ def decide(
         _check_environment(devices)
     except Miss as miss:
         return Decision(miss.origin)
-    choices = [fitting(binaries, device) for device in devices]
+    choices = [compatible_binaries(binaries, device) for device in devices]
     for device, choice in zip(devices, choices, strict=True):
         if not choice:
             why = _why_none_fits(bundle, label(bundle, request), binaries, device)
@@ -68,7 +71,7 @@ def decide(
     for attempt in range(max(map(len, choices))):
         chosen = [choice[min(attempt, len(choice) - 1)] for choice in choices]
         try:
-            loaded = load([content_for(bundle, *pair) for pair in zip(chosen, devices, strict=True)])
+            loaded = try_load([content_for(bundle, *pair) for pair in zip(chosen, devices, strict=True)])
         except BundleError as error:
             damage.append(str(error))
         except Refused as refusal:
@@ -80,16 +83,16 @@ def decide(
     return Decision(Origin("; ".join(damage + refusals), code=Code.DAMAGED if damage else Code.REFUSED), None, damage)
 
 
-def fitting(binaries: Sequence[Binary], device: DeviceInfo) -> list[Binary]:
-    """Those that may be given to `device`, best first."""
-    safe = [one for one in binaries if not _objections(one, device)]
+def compatible_binaries(binaries: Sequence[Binary], device: DeviceInfo) -> list[Binary]:
+    """The binaries that may be given to `device`, best first."""
+    safe = [one for one in binaries if not _mismatches(one, device)]
     driver = driver_of(device.identity)
     return sorted(safe, key=lambda one: driver.preference(one.target.identity, one.tier), reverse=True)
 
 
 def content_for(bundle: Bundle, binary: Binary, device: DeviceInfo) -> bytes:
     content = bundle.content(binary.file, binary.crc32)
-    return driver_of(device.identity).fitted(content, binary.target.identity, device.identity)
+    return driver_of(device.identity).patched(content, binary.target.identity, device.identity)
 
 
 def label(bundle: Bundle, request: Request) -> str:
@@ -102,7 +105,7 @@ def label(bundle: Bundle, request: Request) -> str:
     return f"the program with {kernels_in_words(request.source)}"
 
 
-def _objections(binary: Binary, device: DeviceInfo) -> list[str]:
+def _mismatches(binary: Binary, device: DeviceInfo) -> list[str]:
     found = differences(binary.target.identity, device.identity, binary.tier)
     return found or ([binary.withdrawn] if binary.withdrawn else [])
 
@@ -114,7 +117,7 @@ def _why_none_fits(bundle: Bundle, name: str, binaries: Sequence[Binary], device
         return f"the build made no binary of this program for any device ({name})"
     candidates = []
     for binary in binaries:
-        found = _objections(binary, device)
+        found = _mismatches(binary, device)
         is_foreign = binary.target.identity["driver"] != device.identity["driver"]
         candidates.append((is_foreign, len(found), binary.target.name, found))
     *_, target, found = min(candidates)
@@ -164,7 +167,7 @@ def _key_of_variant(bundle: Bundle, variant: Variant, devices: Sequence[DeviceIn
         if lacking := [need for need in variant.program.requires if need not in device.abilities]:
             raise Miss(Code.UNMET_REQUIREMENT, f"it requires {', '.join(lacking)}, which the device lacks")
     _check_no_options_are_added()
-    if bundle.live_root():
+    if bundle.editable_root():
         from .keys import text_key
 
         if text_key(bundle.source(variant), variant.program.options) != variant.key:
@@ -184,8 +187,10 @@ def _key_of_text(bundle: Bundle, tree: Any, flags: list[str]) -> str:
 
     manifest, ordered = bundle.manifest, sort_defines(flags)
     for spelling in [flags] if ordered == flags else [flags, ordered]:
-        if text_key(tree.texts[tree.sources[0]], spelling)[:STEM_DIGITS] in bundle.key_prefixes:  # or read no header
-            # Release 0.1 put keys in bundles that it had not looked closely at.
+        if (
+            text_key(tree.texts[tree.sources[0]], spelling)[:STEM_DIGITS] in bundle.key_prefixes
+        ):  # headers are read only if text and options match
+            # Release 0.1 did not run `checked_key` when it built, so it is run now.
             checker = None if manifest.release else flattener()
             key: str = checker.checked_key(tree, spelling) if checker else tree_key(tree, spelling)
             if key in manifest.binaries:

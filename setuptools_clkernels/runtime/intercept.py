@@ -20,7 +20,7 @@ from .origin import ORIGIN
 
 
 def start(loader: Loader) -> Callable[[], None]:
-    """Add a bundle to the providers, and give the function that takes it out."""
+    """Add a bundle to the providers, and return the function that takes it out."""
     mode()  # a mistyped CLKERNELS_LOAD is an error here, not in some other library's build
     provider = _Provider(loader)
     providers, patches, lock = shared("providers"), shared("patches"), internals.shared_lock()

@@ -68,25 +68,25 @@ def context_of(program: object) -> Any:
 
 
 def is_untouched(program: object) -> bool:
-    """Whether the driver has made nothing of it yet, so that a binary can take its place."""
+    """Whether it has no cl_program yet, or only one that was loaded from a bundle."""
     made = getattr(program, "__dict__", {}).get("_prg", False)
     return made is None or hasattr(made, "clkernels_source")
 
 
 def load_binaries(context: Any, binaries: list[bytes], options: Any, can_export: bool) -> Any:
-    """Hand the driver one binary for each device. Gives a built program, for `put_behind`."""
+    """Hand the driver one binary for each device. Returns a built program, for `attach_binary`."""
     import pyopencl as cl
 
-    made = _stand_in_class()(context, context.devices, binaries)
+    made = _stand_in_class()(context, context.devices, binaries)  # clCreateProgramWithBinary
     # PoCL keeps argument info only if it is given the options again. `build` would warn of a log, which on
     # Windows is not empty: Intel's runtime notes there that it has loaded a binary.
     made._build(options=cl.Program._process_build_options(context, options)[0], devices=None)
-    made.given = None if can_export else binaries
+    made.original_binaries = None if can_export else binaries
     _hits[made.int_ptr] = can_export
     return made
 
 
-def put_behind(program: Any, made: Any, source: Callable[[], str | bytes]) -> None:
+def attach_binary(program: Any, made: Any, source: Callable[[], str | bytes]) -> None:
     """Make a Program use what `load_binaries` gave, and still act as if it had been built from source."""
     made.owner, made.source_text = weakref.ref(program), source  # a cycle would keep the context alive
     made.clkernels_source = source_of(program)  # released runtimes know a stand-in by this attribute
@@ -107,8 +107,8 @@ def _stand_in_class() -> Any:
             if what == info.SOURCE:
                 source = self.source_text()
                 return source if isinstance(source, str) else source.decode(errors="replace")
-            if self.given and what in (info.BINARIES, info.BINARY_SIZES):
-                return [binary if what == info.BINARIES else len(binary) for binary in self.given]
+            if self.original_binaries and what in (info.BINARIES, info.BINARY_SIZES):
+                return [binary if what == info.BINARIES else len(binary) for binary in self.original_binaries]
             return super().get_info(what)
 
         def build(self, *args: Any, **kwargs: Any) -> Any:

@@ -6,10 +6,10 @@ import hashlib
 import os
 import re
 import shlex
-import sys
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+from . import internals
 from .errors import SourceError
 from .tree import Tree, pyopencl_folders
 
@@ -87,7 +87,7 @@ def split_options(options: Options) -> tuple[list[str], list[str]]:
 def options_in_force(options: Options) -> tuple[list[str], list[str]]:
     """`split_options`, with what pyopencl adds to every build in this process."""
     flags, folders = split_options(options)
-    defaults = split_options(getattr(sys.modules.get("pyopencl"), "_DEFAULT_BUILD_OPTIONS", []))
+    defaults = split_options(internals.default_options())
     forced = split_options([os.environ.get("PYOPENCL_BUILD_OPTIONS", "")])
     return flags + defaults[0] + forced[0], folders + defaults[1] + pyopencl_folders() + forced[1]
 

@@ -1,4 +1,4 @@
-"""Carries out a decision: hands the driver its binary, or builds from source."""
+"""Gets a program: `decide` tries the binaries that fit, through `try_load`, and otherwise it is built from source."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Loader:
 
         program = cl.Program(context, source())
         state = vars(program)
-        state[DECIDED] = isinstance(request, Variant)
+        state[DECIDED] = isinstance(request, Variant)  # a mark, whose value says whether the text is flattened
         try:
             # Another bundle may have it, as a companion wheel does.
             others = [one for one in shared("providers") if getattr(one, "place", None) != self.bundle.place]
@@ -72,10 +72,10 @@ class Loader:
 
     def _decide(self, request: Request, context: cl.Context, options: Any) -> Decision:
         for device in context.devices:
-            drivers.prepare(device)  # a miss needs that too
+            drivers.prepare(device)  # workarounds, which a build from source needs too
         devices = list(map(drivers.describe, context.devices))
 
-        def load(binaries: list[bytes]) -> Any:
+        def try_load(binaries: list[bytes]) -> Any:
             pairs = [(drivers.driver_of(one.identity), binary) for one, binary in zip(devices, binaries, strict=True)]
             can_export = all(driver.can_export(binary) for driver, binary in pairs)
             try:
@@ -86,7 +86,7 @@ class Loader:
                 driver.check_loaded(binary)
             return made
 
-        decision = decide(self.bundle, request, devices, load)
+        decision = decide(self.bundle, request, devices, try_load)
         for damage in set(decision.damage) - self._warned:
             self._warned.add(damage)
             warnings.warn(f"{damage} Until then its program starts more slowly.", DamagedBinaryWarning, 4)
@@ -95,7 +95,7 @@ class Loader:
     def _accept(
         self, program: Any, request: Request, decision: Decision, source: Callable[[], str | bytes], options: Any
     ) -> None:
-        internals.put_behind(program, decision.loaded, source)
+        internals.attach_binary(program, decision.loaded, source)
         vars(program)[ORIGIN] = decision.origin
         self._announce(request, decision.origin)
         for observer in shared("observers"):

@@ -16,7 +16,7 @@ GENERATOR = "setuptools-clkernels"
 FORMAT = 1
 
 NATIVE = "native"
-TIERS = {NATIVE: "binary", "cubin": "cubin", "ptx": "PTX"}  # with what messages call each
+TIERS = {NATIVE: "binary", "cubin": "cubin", "ptx": "PTX"}  # the kinds of binary, with their names in messages
 
 T = TypeVar("T")
 

@@ -88,7 +88,7 @@ class DiskTree(Tree):
         self.spelled: set[str] = set()  # every path by which a file was reached
         self._root, self._trusts_working_directory = root, trusts_working_directory
         self._names: dict[str, str] = {}  # by real path
-        # For each file, by its real folder and the index at which #include_next goes on: that folder as spelled.
+        # file -> (its real folder, the -I index at which #include_next resumes) -> that folder as it was written
         self._routes: dict[str, dict[tuple[str, int | None], str]] = {TEXT: {("", None): ""}}
         self._asked: dict[str, dict[str, str | None]] = {}  # `links`, and the headers that weren't found
         first: dict[str, str] = {}

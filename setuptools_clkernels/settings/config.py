@@ -2,12 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from .launch import Launch
 from .pyproject import TABLE
+
+EVERY_KERNEL = ""
+
+
+class Launch(NamedTuple):
+    """One way of launching a kernel, with what a driver may specialise machine code on."""
+
+    kernel: str
+    local_size: tuple[int, ...]  # empty if the driver is left to choose it from the global size
+    global_size: tuple[int, ...]  # empty unless the driver chooses
+    offset: bool
+
+    @classmethod
+    def of(
+        cls, kernel: str, local_size: Sequence[int] | None, global_size: Sequence[int] = (), offset: bool = False
+    ) -> Launch:
+        if local_size and all(local_size):  # PoCL takes zeros to mean None
+            return cls(kernel, (*map(int, local_size), 1, 1)[:3], (), offset)
+        return cls(kernel, (), tuple(map(int, global_size)), offset)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Gives validate-pyproject the JSON schema of [tool.clkernels]."""
+"""Returns validate-pyproject the JSON schema of [tool.clkernels]."""
 
 import json
 from importlib import resources

@@ -14,8 +14,7 @@ from ..runtime.drivers import DRIVERS, driver_of_target
 from ..runtime.errors import UsageError
 from ..runtime.keys import reads_files, split_options
 from ..runtime.variants import spell, suggest
-from .config import Config, ProgramTable, Settings
-from .launch import EVERY_KERNEL, Launch
+from .config import EVERY_KERNEL, Config, Launch, ProgramTable, Settings
 from .pyproject import TABLE
 
 MAX_VARIANTS = 10_000

@@ -17,7 +17,7 @@ from ...settings.config import Config
 
 
 def pass_over_kernel_folders(distribution: Distribution, config: Config) -> None:
-    """Give this one distribution a discovery that passes over top folders without Python."""
+    """Return this one distribution a discovery that passes over top folders without Python."""
 
     class Discovery(ConfigDiscovery):
         def __call__(self, *args: Any, **kwargs: Any) -> None:

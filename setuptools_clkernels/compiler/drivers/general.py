@@ -57,7 +57,7 @@ class OnDevice(Compiler):
         return job.call(self.opening, work, variables=self.variables, watch=watch)
 
     def trial(self, job: Job, program: Program, kernels: list[Kernel], binary: bytes) -> list[str]:
-        """Compare its kernels with those from source. Give a warning for each small difference, or raise JobFailed."""
+        """Compare its kernels with those from source. Warn of each small difference, or raise JobFailed."""
         try:
             loaded = self.load(job, binary, program.options)
         except JobFailed as failure:

@@ -79,7 +79,7 @@ def _find(job: Job) -> tuple[str, str]:
     if not (found := shutil.which(named or "ocloc")):
         raise JobFailed(f"{named or 'ocloc'} was not found")
     path = os.path.abspath(found)
-    with suppress(JobFailed):  # an old one ends its help with a status
+    with suppress(JobFailed):  # an old ocloc exits with an error after --help
         job.run([path, "compile", "--help"], "ocloc")
     if "-exclude_ir" in job.output() and _AS_IT_IS[0] not in job.output():
         raise JobFailed(f"{path} is too old, as it lacks {_AS_IT_IS[0]}")

@@ -169,7 +169,7 @@ class _NoLibrary(CannotMake):
         self._wants_cubins = wants_cubins
 
     def is_made_up_by(self, prebuilt: set[str]) -> bool:
-        oldest, *others = (f"sm_{number}" for number in ARCHITECTURES)  # release 0.2 began with the second
+        oldest, *others = (f"sm_{number}" for number in ARCHITECTURES)  # bundles of release 0.2 lack sm_60
         has_all = prebuilt.issuperset(others) if self._wants_cubins else not prebuilt.isdisjoint([oldest, others[0]])
         return super().is_made_up_by(prebuilt | {rules.Nvidia.family} if has_all else prebuilt)
 

@@ -34,7 +34,7 @@ def survey(compiler: Any, architectures: Sequence[int]) -> dict[str, Any]:
 
 
 def export_ptx(compiler: Any, architecture: int, options: Sequence[str]) -> str:
-    """Gives the compiler's log."""
+    """Returns the compiler's log."""
     status, log, ptx = _compile(compiler, Path(SOURCE).read_bytes(), architecture, options)
     if status:
         raise DoesNotCompile(log or f"the compiler refused it, with the options {list(options)}")

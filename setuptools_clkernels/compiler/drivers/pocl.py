@@ -107,7 +107,7 @@ class PoCL(OnDevice):
     def _compile(self, job: Job, program: Program) -> list[Compiled]:
         shapes, jit = self.finder.shapes(program), self.keeps_ir(program)
         setbacks: list[str] = []
-        # A process makes only one of a shape's small and large forms. Exports add up in their shared cache.
+        # One process compiles a shape for small grids or for large ones. Two exports share a cache to collect both.
         passes = [self._export(job, program, shapes.wanted, True, setbacks)]
         kernels: list[Kernel] = passes[0]["kernels"]
         if not kernels:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...plan.programs import Program
-from ...settings.launch import Launch
+from ...settings.config import Launch
 from ..devices import Device
 from ..parallel import Progress, in_parallel
 from ..process.job import Call, Job, JobFailed
@@ -92,7 +92,7 @@ class ShapeFinder:
         return Shapes(sorted(wanted), warnings, not unlearned)
 
     def _uses(self, launch: Launch) -> Counter[Shape]:
-        """The shapes of a launch, each with a weight. Machines like this one weigh as much as all others."""
+        """The shapes of a launch, each with a weight. This machine's core count gets half of the total weight."""
         kernel, local_size, global_size, offset = launch
         whole = len(self.core_counts)
         if local_size:  # the global size isn't known

@@ -63,9 +63,9 @@ class PoCLForClass(PoCL):
         raise JobFailed(f"the IR can't be taken out of this PoCL's binary, which is unknown to us ({unknown})")
 
     def load(self, job: Job, binary: bytes, options: Sequence[str]) -> list[Kernel]:
-        """On the device as it usually is, and relabelled for it, as on a user's machine."""
-        fitted = rules.PoCL().fitted(binary, self.targets[0].identity, self.device.identity)
-        return super().load(job, fitted, options)
+        """A trial load on the unmodified device, with the binary patched for it as the runtime would."""
+        patched = rules.PoCL().patched(binary, self.targets[0].identity, self.device.identity)
+        return super().load(job, patched, options)
 
 
 def _compiler_for(workspace: Workspace, seconds: float, native: PoCL, name: str) -> PoCLForClass:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...runtime.drivers import pocl
 from ...runtime.drivers.base import Identity
-from ...settings.launch import EVERY_KERNEL
+from ...settings.config import EVERY_KERNEL
 from ..process.worker import EXPORT, Kernel
 from . import opencl_worker
 from .pocl_archive import STAND_IN
@@ -115,7 +115,7 @@ def _empty_libraries(context: cl.Context, names: Iterable[str]) -> list[Path]:
     return list(kept.glob(f"*/{GENERIC}/*"))
 
 
-_HELD: list[object] = []  # what a release would wait for
+_HELD: list[object] = []  # objects whose release would block
 
 
 def choose(context: cl.Context, sizes: Sequence[Size]) -> list[list[int]]:

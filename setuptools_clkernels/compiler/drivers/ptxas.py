@@ -17,9 +17,9 @@ from ..process.worker import Kernel
 
 REMEDY = 'Require "setuptools-clkernels[nvidia]", or put a ptxas that knows it on PATH.'
 ONLY_PTX = "ships PTX without a cubin, and so loads more slowly"
-# What the driver gives its own assembler, as its cache shows. Without this an array may lie at address 0, and a
-# pointer to it then tests as null.
-DRIVERS_ARGUMENTS = ("--reserve-null-pointer",)
+# What the driver gives its own assembler, as its cache shows. Without the first, an array may lie at address 0, and
+# a pointer to it then tests as null. The second reaches tables by their addresses, and not through a constant bank.
+DRIVERS_ARGUMENTS = ("--reserve-null-pointer", "-pic=false")
 
 
 class NoCubin(Exception):

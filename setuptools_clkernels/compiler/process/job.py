@@ -53,7 +53,7 @@ def clean_environment() -> dict[str, str]:
 
 
 def _search_path() -> list[str]:
-    """Ours, which under pip is the build's own, without the project's modules, which might hide pyopencl's."""
+    """A worker's sys.path: this process's, without the project's folder, whose modules could shadow its imports."""
     here = os.getcwd()
     return [path for path in map(os.path.abspath, sys.path) if path != here] + [str(Path(__file__).parents[3])]
 
@@ -96,7 +96,7 @@ class Job:
         raise DoesNotCompile(value) if outcome == "log" and not self._disk_is_full() else self.failure(value)
 
     def run(self, command: Sequence[str], name: str) -> str:
-        """Run a tool in the job's folder, within the time that is left, and give the end of its output."""
+        """Run a tool in the job's folder, within the time that is left, and return the end of its output."""
         return self._run(command, name, {"TMPDIR": str(self.folder)}, None, self.folder, name)
 
     def _run(

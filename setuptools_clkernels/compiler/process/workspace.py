@@ -81,7 +81,7 @@ class Workspace:
         watch: Watch,
         cwd: Path | None,
     ) -> int | None:
-        """Run a command with its output in `log`. Give its status, or None if it ran out of time."""
+        """Run a command with its output in `log`. Return its status, or None if it ran out of time."""
         with self._lock, log.open("wb") as output:
             if self._cancelled:
                 raise Cancelled

@@ -25,7 +25,7 @@ class Hazards:
         self.varying: set[str] = set()  # the words such as __DATE__ that a closer look has found
         self.redefined: set[str] = set()  # the QUESTIONS that the program has given a meaning of its own
         self._through_alias: set[str] = set()  # the macros whose bodies ask through another macro
-        self._answers: dict[str, set[tuple[str, str]]] = {}  # by macro: each body that asks, and how it was written out
+        self._answers: dict[str, set[tuple[str, str]]] = {}  # by macro: bodies with __has_include, and as rewritten
 
     def add_text(self, text: str) -> None:
         self.vocabulary.add(text)
@@ -33,7 +33,7 @@ class Hazards:
         self.in_conditions = self.in_conditions or self.vocabulary.concerns_conditions()
 
     def predefine(self, argument: str, macros: Macros) -> None:
-        """Note a define that stands in no file, so that its questions can be answered only through an alias."""
+        """Note a define from the options. A __has_include in it can be resolved only through an alias."""
         name, body = definition(argument)
         if name in QUESTIONS:
             self.redefined.add(name)
@@ -41,7 +41,7 @@ class Hazards:
         macros[name] = wrapped_question(argument, macros) or body
 
     def define(self, argument: str, file: str, macros: Macros) -> str:
-        """Note a #define in a file, and give it with its questions answered."""
+        """Note a #define in a file, and return it with each __has_include resolved."""
         name, parameters, body = split_definition(argument)
         if not self.in_conditions:
             self.definitions.add(name, argument)
@@ -59,7 +59,7 @@ class Hazards:
         return written
 
     def asks(self, words: set[str]) -> bool:
-        """Whether one of these is a macro whose question was answered at its #define."""
+        """Whether one of these is a macro whose __has_include was resolved at its #define."""
         return not words.isdisjoint(self._answers)
 
     def asks_through_alias(self, words: set[str]) -> bool:

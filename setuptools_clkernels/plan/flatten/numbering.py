@@ -34,7 +34,7 @@ class Numbering:
         return [f"#line {index + self.shift} {self.label}"]
 
     def follow(self, directive: Directive, macros: Macros, surely: bool) -> list[str] | None:
-        """Note a #line, and give the lines that go before it. None means that it has to be refused."""
+        """Note a #line, and return the lines that go before it. None means that it has to be refused."""
         self._read(directive, macros, surely)
         return []
 

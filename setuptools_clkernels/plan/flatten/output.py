@@ -59,7 +59,7 @@ class Output:
         self._size += sum(map(len, lines)) + len(lines)
 
     def take_text(self) -> str:
-        """Empty the output, and give what it held."""
+        """Empty the output, and return what it held."""
         self.check_limits()
         text = "\n".join(self.lines)
         self.lines = []

@@ -90,7 +90,7 @@ class _Blocks:
         self._open(then_open)
 
     def _test(self, directive: list[str]) -> int:
-        """Go on in a block for when an #if holds, and give the number of the block for when it doesn't."""
+        """Start the block of an #if's true branch, and return the number of its false branch's block."""
         holds, fails = next(self._numbers), next(self._numbers)
         self.lines += [*directive, *define(_BLOCK, holds), "#else", *define(_BLOCK, fails), "#endif", "#endif"]
         self._open(holds)

@@ -16,7 +16,7 @@ STRING = r'"(?:[^"\\]|\\.)*"'
 CHARACTER = r"'(?:[^'\\]|\\.)*'"
 
 PASTE, STRINGIFY = "##", "#"
-QUESTIONS = ("__has_include", "__has_include_next")
+QUESTIONS = ("__has_include", "__has_include_next")  # this package calls a use of one a question, which it answers
 LINE_NUMBER = ("__LINE__", "__builtin_LINE")
 # These can't keep their meaning once the headers are in place.
 UNSUPPORTED = ("__INCLUDE_LEVEL__", "__BASE_FILE__", "__TIMESTAMP__", "__has_embed")

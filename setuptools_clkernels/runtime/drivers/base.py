@@ -56,6 +56,8 @@ class Refused(Exception):
 
 
 class Driver:
+    """A subclass sets `name`, and has an `identify` that returns None for other drivers' devices."""
+
     name = ""  # as the field "driver" of an identity has it
     family = ""  # for a GPU: its name in `targets` and in `record --as`
     platforms: tuple[str, ...] = ()  # for a GPU: the names that its platform has had
@@ -100,7 +102,7 @@ class Driver:
         """Of the binaries that fit, the greatest is tried first."""
         return (TARGET not in built,)
 
-    def fitted(self, binary: bytes, built: Identity, here: Identity) -> bytes:
+    def patched(self, binary: bytes, built: Identity, here: Identity) -> bytes:
         """The bytes to give the device `here`. May raise Refused."""
         return binary
 
@@ -112,7 +114,7 @@ class Driver:
         return True
 
     def audience(self, target: Target, tier: str) -> tuple[str, str]:
-        """In words: the machines that a binary serves, and what they get. "{}" stands for `models`."""
+        """In words: the machines that a binary serves, and what they get. The caller puts `models()` for "{}"."""
         return f"{target.platform} {target.identity.get('driver version')}, {target.name}", "the driver's own binary"
 
     def models(self, targets: Sequence[Target], tier: str) -> str:

@@ -15,7 +15,10 @@ CLASS_FEATURES = {
     SKYLAKE_AVX512: f"{_AVX2} AVX512F AVX512CD AVX512VL AVX512BW AVX512DQ",
     ARMV8: "NEON ASIMD",
 }
-TARGETS = {"x86-64-v3": (HASWELL, "AVX2"), "x86-64-v4": (SKYLAKE_AVX512, "AVX-512")}  # each class, and its mark
+TARGETS = {
+    "x86-64-v3": (HASWELL, "AVX2"),
+    "x86-64-v4": (SKYLAKE_AVX512, "AVX-512"),
+}  # with each, its CPU and what it needs
 
 
 class PoCL(Driver):
@@ -64,7 +67,7 @@ class PoCL(Driver):
     def preference(self, built: Identity, tier: str) -> tuple[object, ...]:
         return TARGET not in built, len(built.get("CPU features", "").split())
 
-    def fitted(self, binary: bytes, built: Identity, here: Identity) -> bytes:
+    def patched(self, binary: bytes, built: Identity, here: Identity) -> bytes:
         if TARGET in built:
             # PoCL takes only a binary that names this very CPU. A target's has machine code alone, which is safe.
             format_of(binary)
@@ -84,6 +87,8 @@ class PoCL(Driver):
         if not start or sys.platform == "win32":
             return
         folder = os.path.join(cache_folder(), os.fsdecode(binary[start : start + FOLDER_NAME_SIZE].rstrip(b"\0")))
+        if not os.path.isdir(folder):  # the variables have changed since PoCL read them
+            return
         for path in re.finditer(rb"/[\w.$]+/\d+-\d+-\d+[-\w]*/[\w.$]+\.so", binary):
             is_entry = int.from_bytes(binary[path.start() - 4 : path.start()], "little") == len(path[0])
             if is_entry and not os.path.exists(folder + path[0].decode()):
@@ -167,7 +172,7 @@ _NAME_OFFSET = 640  # of the pointer `llvm_cpu`, in that library's struct _cl_de
 
 
 def mend(device: ClDevice) -> None:
-    """Put in the CPU that goes with the built-in functions that PoCL has picked. Another would be miscompiled."""
+    """Replace "generic" with the CPU that matches PoCL's library of built-ins. A mismatch miscompiles."""
     if _name_on_unknown_cpu(device) != _UNKNOWN:
         return
     if device.parent_device:  # PoCL compiles for the whole of which this is a part
