@@ -70,10 +70,14 @@ def nvidia_compiler():
 
 
 @cache
+def listed(name):
+    return json.loads(run(*CLKERNELS, "devices", "--json", env=variables(name)).stdout)
+
+
 def find(name):
     platform, mark = (ALL | MORE)[name]
     env = variables(name)
-    for device in json.loads(run(*CLKERNELS, "devices", "--json", env=env).stdout):
+    for device in listed(name):
         if mark in json.dumps(device["identity"]):
             pattern = device["name"].replace(",", "?")
             return Driver(name, {**env, "TEST_DRIVER": platform, "CLKERNELS_DEVICES": pattern}, device["identity"])

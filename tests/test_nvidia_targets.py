@@ -136,7 +136,6 @@ def test_an_architecture_that_no_ptxas_knows_gets_ptx_and_a_warning(project, env
     assert [path.suffix for path in site.binaries()] == [".ptx"]
 
 
-@pytest.mark.slow
 @pytest.fixture
 def on_a_card():
     """The variables to run on it, and those to build as if it were not there. Its driver has a compiler library too."""

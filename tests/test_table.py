@@ -10,7 +10,7 @@ from setuptools_clkernels.errors import Error
 from setuptools_clkernels.plan import programs
 from setuptools_clkernels.plan.kernel_names import check_kernel_names
 from setuptools_clkernels.plan.programs import make_plan
-from setuptools_clkernels.settings.launch import Launch
+from setuptools_clkernels.settings.config import Launch
 
 FILES = 'files = ["pkg/*.cl"]\n'
 PROGRAM = FILES + "[tool.clkernels.programs.k]\n"
