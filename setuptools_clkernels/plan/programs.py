@@ -159,7 +159,8 @@ def _common_text(declaration: Declaration, texts: set[str]) -> str | None:
     if any("" in named for _, named in list(declaration.tree.walk())):
         return None
     try:
-        flat = flatten(declaration.tree, {}, declaration.table.settings.options)
+        settings = declaration.table.settings
+        flat = flatten(declaration.tree, {}, settings.options) if settings.defines else next(iter(texts))
     except SourceError:
         return None
     return flat if texts == {flat} and UNANSWERED not in flat else None

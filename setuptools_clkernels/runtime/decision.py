@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -127,7 +126,7 @@ def _why_none_fits(bundle: Bundle, name: str, binaries: Sequence[Binary], device
 def _check_environment(devices: Sequence[DeviceInfo]) -> None:
     """Raise Miss if a build from source would now give other code than it did when the bundle was built."""
     for driver in {driver_of(device.identity) for device in devices}:
-        for variable in filter(re.compile(driver.code_variables).fullmatch, os.environ):
+        for variable in filter(driver.changes_code, os.environ):
             if os.environ[variable]:
                 reason = f"{variable} is set, which changes the driver's code, and binaries are built without it"
                 raise Miss(Code.DRIVER_VARIABLE, reason)

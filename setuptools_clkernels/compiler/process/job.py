@@ -25,7 +25,7 @@ worker_log = logging.getLogger("setuptools_clkernels.workers")
 # The variables that workers run without, so that a binary doesn't depend on the builder's settings.
 _STRAY = re.compile(
     "PYOPENCL_.*|NPY_(DIS|EN)ABLE_CPU.*|CPATH|C_INCLUDE_PATH|CCC_OVERRIDE_OPTIONS|CLKERNELS_NOTES|"
-    + "|".join(f"{driver.code_variables}|{driver.builder_variables}" for driver in DRIVERS)
+    + "|".join(driver.builder_variables for driver in DRIVERS)
 )
 _BOOT = f"import sys; sys.path[:] = sys.argv[2:]; from {__package__}.worker import main; main(sys.argv[1])"
 
@@ -49,7 +49,8 @@ class Call:
 
 
 def clean_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not _STRAY.fullmatch(name)}
+    kept = (name for name in os.environ if not any(driver.changes_code(name) for driver in DRIVERS))
+    return {name: os.environ[name] for name in kept if not _STRAY.fullmatch(name)}
 
 
 def _search_path() -> list[str]:

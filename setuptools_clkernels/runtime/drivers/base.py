@@ -23,7 +23,7 @@ _FEATURES = (
 )
 # Code for Haswell uses these too. Only a virtual machine has AVX2 without them, and only a recent numpy can tell.
 _BESIDE_AVX2 = ("BMI", "BMI2", "LZCNT", "MOVBE")
-_ROCM_VARIABLES = "AMD_OCL_(BUILD|LINK)_OPTIONS(_APPEND)?|GPU_ENABLE_(WAVE32|WGP)_MODE"
+_ROCM_VARIABLES = ("AMD_OCL_BUILD_OPTIONS", "AMD_OCL_LINK_OPTIONS", "GPU_ENABLE_WAVE32_MODE", "GPU_ENABLE_WGP_MODE")
 
 
 class DeviceInfo(NamedTuple):
@@ -63,8 +63,9 @@ class Driver:
     platforms: tuple[str, ...] = ()  # for a GPU: the names that its platform has had
     target_names: tuple[str, ...] = ()  # those that messages suggest
     searches_working_directory = False  # for every kind of #include
-    # A pattern for the variables that make the driver compile otherwise. Binaries are built without them.
-    code_variables = f"OCLGRIND_BUILD_OPTIONS|{_ROCM_VARIABLES}"
+    # How the variables begin that make the driver compile otherwise, and the exceptions. Workers run without them.
+    code_variables: tuple[str, ...] = ("OCLGRIND_BUILD_OPTIONS", *_ROCM_VARIABLES)
+    harmless_variables: tuple[str, ...] = ()
     # A pattern for its other settings that workers run without, as they might change the limits that code is made for.
     builder_variables = "OCLGRIND_.*|AMD_OCL_.*|CLOVER_.*"
 
@@ -83,6 +84,9 @@ class Driver:
 
     def owns(self, identity: Identity) -> bool:
         return self.name in ("", identity["driver"])
+
+    def changes_code(self, variable: str) -> bool:
+        return variable.startswith(self.code_variables) and not variable.startswith(self.harmless_variables)
 
     def has_target(self, name: str) -> bool:
         return name in self.target_names

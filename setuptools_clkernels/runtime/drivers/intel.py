@@ -36,10 +36,10 @@ _IP_VERSION_QUERY, _DEVICE_ID_QUERY = 0x4250, 0x4251
 class IntelCpu(Driver):
     name = "Intel(R) OpenCL"
     searches_working_directory = True
-    # All of its settings but those for logs, threads and the size of the memory.
-    code_variables = (
-        f"{Driver.code_variables}|VOLCANO_.*"
-        "|CL_CONFIG_(?!DUMP_|LOG_FILE|USER_LOGGER|CPU_TBB_|CPU_FORCE_(GLOBAL_MEM|MAX_MEM_ALLOC)_SIZE).*"
+    code_variables = (*Driver.code_variables, "CL_CONFIG_", "VOLCANO_")
+    harmless_variables = (  # for logs, threads and the size of the memory
+        *("CL_CONFIG_DUMP_", "CL_CONFIG_LOG_FILE", "CL_CONFIG_USER_LOGGER", "CL_CONFIG_CPU_TBB_"),
+        *("CL_CONFIG_CPU_FORCE_GLOBAL_MEM_SIZE", "CL_CONFIG_CPU_FORCE_MAX_MEM_ALLOC_SIZE"),
     )
     builder_variables = "CL_CONFIG_.*"
 
@@ -52,8 +52,8 @@ class IntelGpu(Driver):
     platforms = (name, "Intel(R) OpenCL HD Graphics")
     target_names = (family, *(f"intel-{one}" for one in FAMILIES))
     searches_working_directory = True
-    # The emulation of doubles is left out, as it shows in the identity.
-    code_variables = f"{Driver.code_variables}|IGC_(?!EnableDPEmulation).*|NEOReadDebugKeys"
+    code_variables = (*Driver.code_variables, "IGC_", "NEOReadDebugKeys")
+    harmless_variables = ("IGC_EnableDPEmulation",)  # which shows in the identity
 
     def identify(self, device: ClDevice) -> Identity | None:
         if "cl_intel_device_attribute_query" not in device.extensions:

@@ -27,9 +27,10 @@ class PoCL(Driver):
     searches_working_directory = True  # https://github.com/pocl/pocl/blob/v7.1/lib/CL/pocl_llvm_build.cc#L398
     # What PoCL puts in the hash of its own cache, or passes to its compiler.
     code_variables = (
-        f"{Driver.code_variables}|POCL_(BITCODE_FINALIZER|EXTRA_BUILD_FLAGS|FORCE_PARALLEL_OUTER_LOOP"
-        "|FULL_REPLICATION_THRESHOLD|IGNORE_CL_STD|LLVM_ALWAYS_INLINE|PREGION_VALUE_REMAT"
-        "|VECTORIZER_(FORCE|PREFER)_VECTOR_WIDTH|WILOOPS_MAX_UNROLL_COUNT|WORK_GROUP_METHOD)"
+        *Driver.code_variables,
+        *("POCL_BITCODE_FINALIZER", "POCL_EXTRA_BUILD_FLAGS", "POCL_FORCE_PARALLEL_OUTER_LOOP", "POCL_IGNORE_CL_STD"),
+        *("POCL_FULL_REPLICATION_THRESHOLD", "POCL_LLVM_ALWAYS_INLINE", "POCL_PREGION_VALUE_REMAT"),
+        *("POCL_VECTORIZER_FORCE_", "POCL_VECTORIZER_PREFER_", "POCL_WILOOPS_MAX_UNROLL", "POCL_WORK_GROUP_METHOD"),
     )
     builder_variables = (  # all but those that say which devices exist, or that it needs in order to compile
         "POCL_(?!(DEVICES|KERNELLIB_NAME|LLVM_CPU_NAME|MAX_PTHREAD_COUNT|CPU_MAX_CU_COUNT|CUDA_TOOLKIT_PATH"
