@@ -214,3 +214,16 @@ def test_on_a_card_the_shipped_description_is_faithful():
     for part, skipped in {"platform": {"VERSION"}, "device": of_the_model | of_the_machine, "kernel": set()}.items():
         theirs, ours = ({name: one[part][name] for name in one[part].keys() - skipped} for one in (real, H100))
         assert ours == theirs
+
+
+@pytest.mark.slow
+def test_a_command_may_fork_after_it_has_imported_pyopencl(project):
+    code = f"""
+import multiprocessing, pyopencl
+def work(_):
+    exec({BARE + SHAPED!r}, {{}})
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.map_async(work, [0]).get(100)
+"""
+    project.record(code, *AS_NVIDIA, prelude="")
+    assert listed(project).keys() == {"", "-DN=1"}

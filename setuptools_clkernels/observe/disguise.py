@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import os
 import re
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyopencl as cl
 
-from ..compiler.drivers.opencl_worker import open_devices
 from ..runtime import drivers
 from ..runtime.drivers import pocl
 from . import hooks
@@ -21,48 +22,57 @@ _VENDORS_OPTION = re.compile(rb"(?<!\S)-(cl-nv|cl-intel|ze)-\S+( +(\d+|sm_\d+)\b
 
 def install(path: str) -> None:
     """`path` is a file with the answers of a `description.Card`."""
-    answers, host = json.loads(Path(path).read_text(encoding="ascii")), _host()
-    if host is None:
-        return  # the command will say so itself
-    drivers.prepare(host)  # while it can still be recognised
-    is_pocl = drivers.identify(host)["driver"] == pocl.PoCL.name
-    _show_only(host, answers["device"]["TYPE"])
-    _answer_as(cl.Platform, cl.platform_info, answers["platform"])
-    _answer_as(cl.Device, cl.device_info, answers["device"])
-    _answer_for_kernels(answers["kernel"])
-    _protect_the_driver(is_pocl)
-    if is_pocl:
-        # Every card has this format, and libraries try it to learn whether images work. PoCL has only R, which
-        # gives the same in the first channel.
-        orders: Any = cl.channel_order
-        orders.INTENSITY = orders.R
-
-
-def _host() -> cl.Device | None:
-    """PoCL if it is here, as its limits are above any card's."""
-    return min(open_devices(), key=lambda one: drivers.identify(one)["driver"] != pocl.PoCL.name, default=None)
-
-
-def _show_only(host: cl.Device, described_type: int) -> None:
-    module: Any = cl
-    platform, make_context = host.platform, module.Context.__init__
-
-    def get_devices(self: object, device_type: int = cl.device_type.ALL) -> list[cl.Device]:
-        return [host] if device_type & (described_type | cl.device_type.DEFAULT) else []
+    disguise, module = _Disguise(json.loads(Path(path).read_text(encoding="ascii"))), cast(Any, cl)
+    make_context = module.Context.__init__
 
     def context(self: object, devices: Any = None, properties: Any = None, dev_type: Any = None, **more: Any) -> None:
         if devices is None:
-            devices = get_devices(platform, cl.device_type.DEFAULT if dev_type is None else dev_type)
+            devices = disguise.devices(cl.device_type.DEFAULT if dev_type is None else dev_type)
             if not devices:
                 raise _error("clCreateContextFromType", cl.status_code.DEVICE_NOT_FOUND, "no device of that type")
         make_context(self, devices, properties, **more)
 
-    module.get_platforms = module._cl.get_platforms = lambda: [platform]
-    module.Platform.get_devices = get_devices
+    module.get_platforms = module._cl.get_platforms = lambda: [host.platform for host in disguise.devices()]
+    module.Platform.get_devices = lambda self, device_type=cl.device_type.ALL: disguise.devices(device_type)
     module.Context.__init__ = context
     module.Context = _ContextClass(module.Context)
     if os.environ.get("PYOPENCL_CTX"):  # it may name a platform or a number that is no longer shown
         os.environ["PYOPENCL_CTX"] = "0"
+
+
+class _Disguise:
+    """It is put on only when a device is first asked for, since a driver that has started doesn't survive a fork."""
+
+    def __init__(self, answers: Mapping[str, Any]) -> None:
+        self._answers, self._lock = answers, threading.Lock()
+        self._real_platforms, self._real_devices = cl.get_platforms, cl.Platform.get_devices
+        self._hosts: list[cl.Device] | None = None
+
+    def devices(self, device_type: int = cl.device_type.ALL) -> list[cl.Device]:
+        with self._lock:
+            if self._hosts is None:
+                self._hosts = self._put_on()
+        return list(self._hosts) if device_type & (self._answers["device"]["TYPE"] | cl.device_type.DEFAULT) else []
+
+    def _put_on(self) -> list[cl.Device]:
+        found = []
+        for platform in self._real_platforms():
+            with suppress(cl.Error):  # one that is broken or empty
+                found += self._real_devices(platform)
+        # PoCL is preferred, as its limits are above any card's.
+        pocls = [device for device in found if drivers.identify(device)["driver"] == pocl.PoCL.name]
+        hosts = (pocls or found)[:1]
+        for host in hosts:
+            drivers.prepare(host)  # while it can still be recognised
+        _answer_as(cl.Platform, cl.platform_info, self._answers["platform"])
+        _answer_as(cl.Device, cl.device_info, self._answers["device"])
+        _answer_for_kernels(self._answers["kernel"])
+        _protect_the_driver(is_pocl=bool(pocls))
+        if pocls:
+            # Every card has this format, and libraries try it to learn whether images work. PoCL has only R, which
+            # gives the same in the first channel.
+            cast(Any, cl.channel_order).INTENSITY = cl.channel_order.R
+        return hosts
 
 
 class _ContextClass:

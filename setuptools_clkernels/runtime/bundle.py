@@ -108,13 +108,23 @@ class Bundle:
         flags = options_in_force(program.options)[0]
         if program.flat and not root:
             return _with_defines(self.content(program.flat).decode(), variant, flags[len(program.options) :])
-        if not (module := flattener()):  # the bundle is another package's, and its own runtime has one
-            return str(_runtime_in(self.place).Kernels(self.place).source(variant.name, variant.defines))
+        if not (module := flattener()):
+            return str(self._with_its_own_runtime().source(variant.name, variant.defines))
         if root:
             tree: Tree = DiskTree.of_files(root, program.live_sources, program.live_include_dirs)
         else:
             tree = Tree(program.sources, self.texts(program), program.links)
         return str(module.flatten(tree, variant.defines, flags))
+
+    def _with_its_own_runtime(self) -> Any:
+        """The `Kernels` of another package's bundle, as the copy of the runtime there has all that it needs."""
+        parent, folder = os.path.split(self.place)
+        if os.path.realpath(self.place) == os.path.dirname(os.path.realpath(__file__)):
+            raise damaged(self.place, "flatten", "it can't be imported")
+        name = f"_clkernels_at_{checksum(os.fsencode(parent))[:12]}"
+        sys.modules.setdefault(name, type(sys)(name)).__path__ = [parent]
+        runtime: Any = importlib.import_module(f"{name}.{folder}")
+        return runtime.Kernels(self.place, runtime.__spec__.loader)
 
     def editable_root(self) -> str | None:
         """The project's folder, if the bundle was built in place and is still there. Sources are then read there."""
@@ -138,17 +148,13 @@ class Bundle:
 
 def flattener() -> Any:
     """The package `flatten`, or None. Only a bundle that needs it has a copy."""
-    name = "..plan.flatten" if __package__.endswith(".runtime") else ".flatten"
+    if __package__.endswith(".runtime"):  # this is the plugin's own runtime
+        return importlib.import_module("..plan.flatten", __package__)
     try:
-        return importlib.import_module(name, __package__)
-    except ModuleNotFoundError:
+        from . import flatten  # type: ignore[attr-defined]
+    except ImportError:
         return None
-
-
-def _runtime_in(folder: str) -> Any:
-    name = f"_clkernels_at_{checksum(os.fsencode(folder))[:12]}"
-    sys.modules.setdefault(name, type(sys)(name)).__path__ = [os.path.dirname(folder)]
-    return importlib.import_module(f"{name}.{os.path.basename(folder)}")
+    return flatten
 
 
 def _with_defines(flat: str, variant: Variant, added_flags: list[str]) -> str:

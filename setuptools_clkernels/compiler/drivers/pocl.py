@@ -97,7 +97,7 @@ class PoCL(OnDevice):
             return self._compile(job, program)
         except SlowKernel as slow:
             if not self.keeps_ir(with_jit := replace(program, jit=True)):
-                raise
+                raise SlowKernel(f"it gets no binary for this target: {slow}") from None
             (compiled,) = self._compile(job, with_jit)
             warning = f"it keeps its IR, so a launch that was not recorded compiles at first use: {slow}"
             return [replace(compiled, warnings=[*compiled.warnings, warning])]
