@@ -71,7 +71,7 @@ class PackRequest:
             paths, command = [*paths, *map(Path, command)], ()  # recordings may follow the --, too
         for path in paths:
             if not path.is_file():
-                raise BuildError(f"there is no recording {path}. {recording.REMEDY}")
+                raise BuildError(f"there is no recording {path}. {recording.REMEDY} A command goes after --.")
         if paths or command:
             recordings = tuple(str(path.absolute()) for path in paths)
             project = Project(environment.overridden(Config(Path.cwd(), recordings=recordings)))

@@ -167,8 +167,8 @@ def test_with_several_packages_hatchling_needs_one_named(tmp_path):
 
 def test_autoload_in_hatchlings_wheel(tmp_path):
     site = wheel_of(hatched(tmp_path, table="autoload = true"), env=NO_DEVICES)
-    name, content = api.pth_file("pkg")
-    assert (site.root / name).read_bytes() == content
+    expected = api.autoload_files("pkg")
+    assert {name: (site.root / name).read_bytes() for name in expected} == expected
 
 
 def test_hatchlings_editable_install_autoloads_and_follows_the_live_files(tmp_path):

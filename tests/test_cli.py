@@ -13,7 +13,9 @@ from support import CLKERNELS, NO_DEVICES, Project, kernel, run, snapshot
 from setuptools_clkernels.compiler.devices import Device
 
 
-@pytest.mark.parametrize("arguments", [[], ["bild"], ["inspect"], ["record"], ["build", "--launcher", "'"]])
+@pytest.mark.parametrize(
+    "arguments", [[], ["bild"], ["inspect"], ["record"], ["build", "--launcher", "'"], ["record", "app", "-v"]]
+)
 def test_wrong_usage_is_status_2(arguments):
     assert "usage: clkernels" in run(Path(sys.executable).with_name("clkernels"), *arguments, status=2).stderr
 

@@ -97,7 +97,7 @@ def test_check_tells_with_no_card_that_a_wheel_would_miss_on_one(recorded):
     def check(name, **options):
         return recorded.record(SHAPED, "--check", "-o", name, *AS_NVIDIA, prelude=BARE, **options).stderr
 
-    assert "is stale" in check("host.recording", status=1)
+    assert "is stale. Record it again, with `--append --as nvidia`" in check("host.recording", status=1)
     assert "has every program" in check("both.recording")
 
 
@@ -160,7 +160,10 @@ def test_a_user_can_send_a_description_of_their_card(project):
     project.write({"sent.json": json.dumps([here, {"name": "Some Card", "answers": card}]).encode("utf-16")})
     project.record("assert ctx.devices[0].name == 'Some Card'" + SHAPED, "--as", "sent.json", prelude=BARE)
     assert listed(project)["-DN=1"]["as"] == ["nvidia"]
-    project.write({"own.json": json.dumps([here])}).record(SHAPED, "--as", "own.json", prelude=BARE)
+    project.write({"own.json": json.dumps([here])})
+    message = project.record(SHAPED, "--as", "own.json", prelude=BARE).stderr
+    assert "describes no GPU" in message
+    assert "no longer has what was recorded as nvidia" in message
     assert listed(project)["-DN=0"]["as"] == ["host"]
 
 
@@ -198,9 +201,19 @@ def test_one_command_records_here_and_as_the_card_and_packs(project):
     assert not list(project.root.glob("*.recording"))
 
 
+@pytest.mark.slow
+def test_an_application_that_needs_a_gpu_is_packed_for_it_alone(project):
+    project.write({"app.py": f"{BARE}cl.Context(dev_type=cl.device_type.GPU){SHAPED}"})
+    arguments = ["pack", "--name", "app-kernels", "--target", "sm_90", "--", sys.executable, "app.py"]
+    done = project.cli(*arguments, env=drivers.nvidia_compiler())
+    assert "so the pack serves only the GPUs" in done.stderr
+    assert ("NVIDIA sm_90" in done.stdout, "PoCL" in done.stdout) == (True, False)
+
+
 def test_a_command_that_fails_gives_its_status_and_no_pack(project):
     done = project.cli("pack", "--name", "app-kernels", "--", sys.executable, "-c", "exit(7)", status=7)
     assert "no pack was written" in done.stderr
+    assert "nothing to pack" in project.cli("pack", "--name", "app-kernels", "--", "true", status=1).stderr
     assert not (project.root / "dist").exists()
 
 

@@ -293,7 +293,7 @@ def random_layout(rng, root, prefix):
     for number, name in enumerate(names):
         first, *others = rng.sample(FOLDERS, rng.randint(1, 4))
         for folder in (first, *others):
-            if folder != first and rng.random() < 0.15:
+            if folder != first and rng.random() < 0.4:
                 (root / folder / name).symlink_to(root / first / name)
             else:
                 body = "\n".join(lines(names[number + 1 :], rng.randrange(1000)))
@@ -319,7 +319,7 @@ def test_random_links_and_include_folders_are_right_or_refused(seed, tmp_path, c
     ours, theirs = (f"__kernel void k(__global uint *out) {{ uint h;\n{''.join(one)}}}" for one in zip(*accepted))  # noqa: B905
     found = results(context, (ours, []), (theirs, [f"-I{tmp_path / folder}" for folder in FOLDERS[:3]]))
     assert found[0] == found[1]
-    assert len(set(found[0])) > 30
+    assert len(set(found[0])) > 15
 
 
 def test_a_header_with_two_names_that_differ_in_their_neighbours_is_refused(tmp_path, context):

@@ -41,7 +41,7 @@ def open_bundles(place: str) -> list[Bundle]:
             return [Bundle.open(str(manifest.parent)) for manifest in found]
     if is_bundle(path):
         return [Bundle.open(place)]  # which says that its manifest is missing
-    if not all(part.isidentifier() for part in place.split(".")) or path.suffix == ".whl":
+    if not all(part.isidentifier() for part in place.replace("-", "_").split(".")) or path.suffix == ".whl":
         raise BundleError(f"found no bundle at {place}. Name a wheel, a bundle's folder or an installed package.")
     # The working directory's copy of a package has no bundle, but an installed one may.
     folder, importer = locate(place)

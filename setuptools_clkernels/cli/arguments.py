@@ -72,6 +72,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     pack.add_argument("--timeout", type=_seconds, metavar="S", help="seconds for one program; default: 600")
     pack.add_argument("-w", "--wheel-dir", type=Path, default=Path("dist"), metavar="DIR", help="default: %(default)s")
 
+    pack.usage = "%(prog)s [RECORDING ...] --name NAME [--target T]... [options] [-- COMMAND]"
     pack.epilog = "After --, a COMMAND is recorded on the devices here and as each GPU among the targets, and packed."
 
     words = list(sys.argv[1:] if arguments is None else arguments)
@@ -81,7 +82,13 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
             pack.error("give a COMMAND after --")
         parsed.command = command_line
     else:
-        parsed = parser.parse_args(words)
+        parsed, unknown = parser.parse_known_args(words)
+        may_be_the_commands = "--" not in words and parsed.module in ("record", "trace", "pack")
+        if may_be_the_commands and parsed.command:
+            unknown += [word for word in words[words.index(parsed.command[0]) :] if word in ("-v", "--verbose")]
+        if unknown:
+            hint = ". If these are for a COMMAND, put -- before it." if may_be_the_commands else ""
+            parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     if parsed.module == "record" and parsed.add and parsed.card:
         record.error("--as needs a COMMAND, not --add")
     if parsed.module == "record" and bool(parsed.command) == bool(parsed.add):

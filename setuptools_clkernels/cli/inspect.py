@@ -21,7 +21,7 @@ _MEASURES = ("local_memory", "private_memory", "work_group_limit", "registers")
 
 def inspect(arguments: argparse.Namespace) -> None:
     path = Path(arguments.place)
-    if path.is_file() and (path.suffix == ".recording" or api.is_recording(path)):
+    if path.suffix == ".recording" or (path.is_file() and api.is_recording(path)):
         _inspect_recording(path, arguments.json)
         return
     found = api.inspect(arguments.place, load=arguments.load, progress=console.progress())

@@ -65,6 +65,8 @@ def record(
     known = _read(path) if check else _earlier(path) if append else {}
     run = run_recorded(command, described, waiting)
     programs, warnings = run.programs, run.warnings
+    if described and described.family == HOST:
+        warnings.append(f"{card} describes no GPU, so the command saw {described.name}")
     if run.is_cut_by_the_host and not check:
         warnings.append(f"the command failed with status {run.status}, so what it would have built later is missing")
         return RecordOutcome(run.status, save(path, joined(_readable(path), programs)), warnings)
@@ -72,11 +74,14 @@ def record(
         warnings.append(f"the command failed with status {run.status}, so {path} is unchanged")
         return RecordOutcome(run.status, _keep_apart(path, programs) if programs and not check else "", warnings)
     if check:
-        _compare(programs, known, path, warnings)
+        _compare(programs, known, path, warnings, f"`--append --as {card}`" if card else "`--append`")
         return RecordOutcome(0, f"{path} has every program of this run" if programs else "", warnings)
     if not programs and path.exists():
         return RecordOutcome(0, "", warnings)
-    warnings += varying_texts(programs, known or _readable(path))
+    earlier = known or _readable(path)
+    warnings += varying_texts(programs, earlier)
+    if not append and (lost := sorted(_families(earlier) - _families(programs))):
+        warnings.append(f"{path} no longer has what was recorded as {', '.join(lost)}. --append would have kept it.")
     return RecordOutcome(0, save(path, joined(_earlier(path), programs) if append else programs), warnings)
 
 
@@ -89,17 +94,23 @@ def add_recording(path: Path, other: Path) -> RecordOutcome:
 def record_for_targets(command: Sequence[str], config: Config, path: Path, waiting: Waiting) -> list[str]:
     """Record a command on the devices here, and as each family of GPUs among the targets. Return the warnings."""
     families = [family for family in gpu_families(config) if family in description.families()]
-    cards = [None] if config.uses_devices or not families else []
-    found, warnings = [], []
-    for card in [*cards, *map(description.find, families)]:
+    cards: list[Card | None] = [description.find(family) for family in families]
+    found: list[Programs] = []
+    warnings = []
+    for card in [*cards, None] if config.uses_devices or not cards else cards:
         run = run_recorded(command, card, waiting)
-        found.append(run.programs)
         warnings += run.warnings
         failure = f"the command failed with status {run.status}" + (f" when it ran as {card.name}" if card else "")
         if run.is_cut_by_the_host:
             warnings.append(f"{failure}, so what it would have built later is missing")
+        elif 0 < run.status < 128 and not card and any(found) and not config.require_binaries:  # it may need a GPU
+            warnings.append(f"{failure} on the devices here, so the pack serves only the GPUs among the targets")
+            continue
         elif run.status:
             raise CommandFailed(f"{failure}, so no pack was written", warnings, run.status)
+        found.append(run.programs)
+    if not any(found) and not config.recordings:
+        raise BuildError("there is nothing to pack", warnings)
     save(path, joined(*found))
     return warnings
 
@@ -189,12 +200,16 @@ def _keep_apart(path: Path, programs: Programs) -> str:
     return f"kept {_summary(programs)} in {partial}. To add them to the recording, run: {add}"
 
 
+def _families(programs: Programs) -> set[str]:
+    return {family for program in programs.values() for family in program.families}
+
+
 def _summary(programs: Programs) -> str:
     count, launches = len(programs), sum(len(program.launches) for program in programs.values())
     return f"{count} program{'s' * (count != 1)} and {launches} launch{'es' * (launches != 1)}"
 
 
-def _compare(programs: Programs, known: Programs, path: Path, warnings: list[str]) -> None:
+def _compare(programs: Programs, known: Programs, path: Path, warnings: list[str], options: str) -> None:
     lacking = []
     for key, program in sorted(programs.items()):
         if key not in known or not (HOST in known[key].families or program.families <= known[key].families):
@@ -205,7 +220,7 @@ def _compare(programs: Programs, known: Programs, path: Path, warnings: list[str
             warnings.append(f"{path} lacks a launch of {launch.kernel}: {recording.describe(launch)}")
     if lacking:
         varying = list(varying_texts(programs, known))
-        problem = "is stale" if len(varying) == len(lacking) else "is stale. Record it again"
+        problem = "is stale" if len(varying) == len(lacking) else f"is stale. Record it again, with {options}"
         listed = "".join(f"\n  {label}" for label in sorted(lacking))
         raise BuildError(f"{path} {problem}: it lacks these programs of this run:{listed}", warnings + varying)
 

@@ -79,9 +79,10 @@ def _find(job: Job) -> tuple[str, str]:
     if not (found := shutil.which(named or "ocloc")):
         raise JobFailed(f"{named or 'ocloc'} was not found")
     path = os.path.abspath(found)
-    with suppress(JobFailed):  # an old ocloc exits with an error after --help
-        job.run([path, "compile", "--help"], "ocloc")
-    if "-exclude_ir" in job.output() and _AS_IT_IS[0] not in job.output():
+    (job.folder / SOURCE).touch()
+    with suppress(JobFailed):  # only what it says of the options matters
+        job.run([path, "compile", "-file", SOURCE, "-device", FAMILIES["tgl"][0], *_AS_IT_IS], "ocloc")
+    if "Invalid option" in job.output():
         raise JobFailed(f"{path} is too old, as it lacks {_AS_IT_IS[0]}")
     if not version(release := job.run([path, "--version"], "ocloc").strip()):
         raise JobFailed(f"{path} does not say its release")
