@@ -14,6 +14,7 @@ CARDS = {  # PCI ids and revisions
     "Ponte Vecchio": "0x0bd5:47",
     "Meteor Lake": "0x7d55:8",
     "Arc B580": "0xe20b:0",
+    "Lunar Lake": "0x64a0:4",
 }
 
 
