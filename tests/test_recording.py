@@ -315,7 +315,12 @@ def test_a_warm_cache_of_pyopencls_hides_no_build(project):
     code = "import pyopencl.scan; pyopencl.scan.InclusiveScanKernel(ctx, np.int32, 'a + b', '0')"
     env = {"XDG_CACHE_HOME": project.scratch()}
     project.record(code, "-o", "cold.recording", env=env)
-    project.python(PRELUDE + code, env=env, prelude=False)
+    counted = f"""{PRELUDE}
+builds, build = [], cl.Program.build
+cl.Program.build = lambda self, *args, **kwargs: builds.append(self) or build(self, *args, **kwargs)
+{code}
+show(len(builds))"""
+    cold, warm = (project.python(counted, env=env, prelude=False).value for _ in range(2))
+    assert warm < cold
     project.record(code, env=env)
     assert recorded(project) == recorded(project, "cold.recording")
-    assert len(recorded(project)) > 3
