@@ -260,6 +260,7 @@ def test_random_include_trees_mean_what_they_mean_to_the_driver(seed, tmp_path, 
 CASES_TO_TRY = int(os.environ.get("TEST_RANDOM_CASES", "10"))  # set it for a longer run
 
 
+@pytest.mark.timeout(60 * CASES_TO_TRY)
 def test_random_risky_trees_are_right_or_refused(tmp_path, context):
     refused = 0
     for seed in range(CASES_TO_TRY):
