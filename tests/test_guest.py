@@ -92,9 +92,17 @@ def test_a_pack_is_on_however_pyopencl_is_imported(environment, before):
     assert (done.value, done.stderr) == ((42, "binary"), "")
 
 
-def test_a_mocked_pyopencl_is_left_alone(environment):
-    code = "import sys, unittest.mock; sys.modules['pyopencl'] = unittest.mock.MagicMock(); import colorsys; print(1)"
+@pytest.mark.parametrize("mock", ["unittest.mock.MagicMock()", "type(sys)('pyopencl'); stub.Program = None"])
+def test_a_mocked_pyopencl_is_left_alone(environment, mock):
+    code = f"import sys, unittest.mock; stub = {mock}; sys.modules['pyopencl'] = stub; import colorsys; print(1)"
     assert environment.run(code).value == 1
+
+
+def test_program_keeps_its_signature_and_may_be_given_its_default(environment):
+    code = (
+        HIT.replace(").build()", ", None).build()") + "import inspect; inspect.signature(cl.Program).parameters['arg1']"
+    )
+    assert environment.run(code).value == (42, "binary")
 
 
 def test_a_packs_folder_may_be_added_late_and_twice(pack, project):
@@ -134,6 +142,8 @@ def test_imports_that_worked_with_a_released_pack_still_work(environment):
     code = f"""{PRELUDE}
 import guest_kernels, guest_kernels._clkernels as runtime
 from guest_kernels._clkernels import MissError, kernels
+from guest_kernels._clkernels.errors import MissError as from_its_module
+assert from_its_module is MissError
 from setuptools_clkernels.runtime import load
 show([one.origin(one.build(ctx, {KERNEL!r})).code for one in (kernels, runtime.kernels, load("Guest-Kernels"))])"""
     assert environment.run(code).value == ["hit"] * 3

@@ -169,11 +169,11 @@ def test_no_array_lies_at_address_0(project, env):
         assert int(line.split()[1], 16) > 0
 
 
-@pytest.mark.parametrize("command", ["build", "check"])
-def test_a_function_that_is_never_defined_is_an_error(project, env, command):
-    project.write({"pkg/k.cl": "int helper(int);\n" + kernel("helper(out[1])")})
+@pytest.mark.parametrize(("command", "name"), [("build", "helper"), ("check", "helper"), ("check", "__popc")])
+def test_a_function_that_is_never_defined_is_an_error(project, env, command, name):
+    project.write({"pkg/k.cl": f"int {name}(int);\n" + kernel(f"{name}(out[1])")})
     message = project.cli(command, env=env | {"CLKERNELS_TARGETS": "sm_80"}, status=1).stderr
-    assert "the function helper is called but never defined" in message
+    assert f"the function {name} is called but never defined" in message
 
 
 EDGES = """

@@ -169,10 +169,10 @@ def test_append_adds_and_a_failed_run_is_kept_apart(project):
     assert "merge conflict" in project.record(ONE, "--append", status=1).stderr
 
 
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT])
 @pytest.mark.slow
 def test_a_signal_leaves_no_process_and_no_folder_and_keeps_the_notes(project, how):
-    stubborn = "import signal, time; [signal.signal(one, signal.SIG_IGN) for one in (1, 15)]; time.sleep(600)"
+    stubborn = "import signal, time; [signal.signal(one, signal.SIG_IGN) for one in (1, 3, 15)]; time.sleep(600)"
     code = f"""{PRELUDE}cl.Program(ctx, {KERNEL!r}).build()
 import subprocess
 grandchild = subprocess.Popen([sys.executable, "-c", {stubborn!r}])

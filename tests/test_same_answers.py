@@ -177,14 +177,18 @@ def test_a_change_to_pyopencls_own_lists_of_options_is_a_miss(project):
 def test_a_kernels_program_cannot_be_built_again_and_a_hit_gives_its_bytes(project, driver):
     site = project.write({"pkg/k.cl": OPTIONAL}).table('files = ["pkg/k.cl"]\njit = false').as_installed(env=driver.env)
     code = f"""
+        import contextlib
         from pkg._clkernels import UsageError
         kernels.intercept()
         for make in lambda: kernels.program("k", ctx), lambda: cl.Program(ctx, {OPTIONAL!r}).build():
             hit = make()
             assert kernels.origin(hit).tier and hit.binary_sizes == list(map(len, hit.binaries)) != [0]
             assert answer(cl.Program(ctx, ctx.devices, hit.binaries).build()) == 42
-            borrowed = cl.Kernel(hit, "k").program
+            for borrowed in cl.Program.from_int_ptr(hit.int_ptr), cl.Kernel(hit, "k").program:
+                assert borrowed.get_info(cl.program_info.BINARY_SIZES) == list(map(len, borrowed.binaries)) != [0]
             del hit
+            with contextlib.suppress(UsageError):
+                assert borrowed.get_info(cl.program_info.BINARIES)[0]
             try:
                 assert answer(borrowed.build("-DV=2")) == 2
             except UsageError as error:
@@ -208,13 +212,15 @@ def test_intels_variables_that_change_its_code_are_a_miss_there(project):
 
 
 @pytest.mark.parametrize("name", ["embedded", "pocl-7.1"])
-def test_a_full_disk_under_pocls_cache_is_never_a_silent_zero(project, name):
+@pytest.mark.parametrize("later", ["", "os.environ['POCL_CACHE_DIR'] = 'named too late'"], ids=["", "renamed"])
+def test_a_full_disk_under_pocls_cache_is_never_a_silent_zero(project, name, later):
     env, cache = drivers.find(name).env, project.scratch()
     site = project.table('files = ["pkg/k.cl"]\njit = false').as_installed(env=env)
     code = f"""
         import logging
         logging.basicConfig(level="INFO")
         os.system("cat /dev/zero > {cache}/full 2>&-")
+        {later}
         kernels.program("k", ctx)
     """
     script = shlex.join([sys.executable, "-c", site.script(code)])

@@ -323,10 +323,11 @@ def test_random_links_and_include_folders_are_right_or_refused(seed, tmp_path, c
     assert len(set(found[0])) > 15
 
 
-def test_a_header_with_two_names_that_differ_in_their_neighbours_is_refused(tmp_path, context):
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_a_header_with_two_names_that_differ_in_their_neighbours_is_refused(tmp_path, context, link):
     main = '#ifdef NOT_SET\n#include "a/x.h"\n#endif\n#include "b/x.h"\n' + V
     Project(tmp_path).write({"a/x.h": '#include "v.h"', "a/v.h": "#define V 1", "b/v.h": "#define V 2"})
-    (tmp_path / "b/x.h").symlink_to("../a/x.h")
+    link(tmp_path / "a/x.h", tmp_path / "b/x.h")
     with pytest.raises(SourceError, match=r'a/x.h is reached in two ways.*#include "v.h"'):
         flat(tmp_path, {"a.cl": main})
     with pytest.raises(SourceError, match="is reached in two ways"):
@@ -356,6 +357,23 @@ def test_the_hash_operator_on_latin_1_is_refused(tmp_path, use):
     assert text_key(as_text(content, "text"), []) != text_key(content.decode("latin-1").replace("é", "\\351"), [])
     apart = head + "int a = sizeof(S(word)); // é\nint b = sizeof(TEXT);\n"
     assert "#error" not in flat(tmp_path, {"a.cl": apart.encode("latin-1")})
+
+
+@pytest.mark.parametrize("line", ['char s[] = "C:\\été";', '#include "é.h"', "#if __has_include(<é.h>)\n#endif"])
+def test_latin_1_that_an_escape_cannot_stand_for_is_refused(line):
+    with pytest.raises(SourceError, match=r"a\.cl is not UTF-8.*Save it as UTF-8"):
+        as_text(line.encode("latin-1"), "a.cl")
+    harmless = f'/* {line} */\n#include "x.h" // é\nchar s[] = "C:\\\\été";'
+    assert "\\\\\\351t\\351" in as_text(harmless.encode("latin-1"), "a.cl")
+
+
+@pytest.mark.parametrize("spelling", ['"{}/inc"', '{}/"inc"', "'{}/inc'"])
+def test_quotes_anywhere_in_an_include_folder_leave_no_key(tmp_path, spelling):
+    Project(tmp_path).write({"inc/x.h": "", "o'clock/x.h": ""})
+    text = "#if __has_include(<x.h>)\n#endif\n"
+    with pytest.raises(SourceError, match="quotes around an -I folder"):
+        tree_key(DiskTree.of_text(text, [spelling.format(tmp_path)]), [])
+    assert len({tree_key(DiskTree.of_text(text, [f"{tmp_path}/{name}"]), []) for name in ("inc", "o'clock")}) == 1
 
 
 def test_a_wrong_guess_about_a_guard_is_an_error_and_no_other_answer(tmp_path, context):

@@ -28,14 +28,16 @@ from .autoload import starters, startup_module
 GENERATOR_LINE = "Generator: setuptools-clkernels"  # in the file WHEEL
 PYPI_LIMIT = 100_000_000
 _RESERVED = {"numpy", "pyopencl", "pytools", "setuptools_clkernels", *sys.stdlib_module_names}
-# NAME/_clkernels.py. NAME has no __init__.py, so it is a namespace package, and can't shadow a real one.
+# NAME/_clkernels.py. NAME has no __init__.py, so it is a namespace package, and any real one on sys.path wins.
 _ALIAS = '''"""The bundle of this pack, which lies in a package of its own."""
 
 import sys
 
 from {holder} import _clkernels
 
-sys.modules[__name__] = _clkernels
+# Its submodules too, or importing one by this name would make second copies of its classes.
+for name in [name for name in sys.modules.copy() if name.startswith(_clkernels.__name__)]:
+    sys.modules[__name__ + name.removeprefix(_clkernels.__name__)] = sys.modules[name]
 '''
 
 

@@ -25,10 +25,13 @@ def start() -> None:
 
 
 def _open_at_first_program(pyopencl: "Any", this: "Any") -> None:
+    import functools  # pyopencl has imported it already
+
     initialise, lock, unopened = pyopencl.Program.__init__, _thread.RLock(), [this]
 
+    @functools.wraps(initialise)
     def __init__(program: object, *args: object, **kwargs: object) -> None:
-        if len(args) + len(kwargs) == 2:  # a context and a text
+        if sum(one is not None for one in (*args, *kwargs.values())) == 2:  # a context and a text
             with lock:
                 if unopened:
                     _intercept(unopened.pop())
@@ -115,5 +118,6 @@ class _Watcher:
 
 
 def _is_whole(module: object) -> bool:
+    """Whether it is the real pyopencl, rather than a test's stub, and its import has ended."""
     state = _ModuleType.__getattribute__(module, "__dict__")
-    return "Program" in state and not getattr(state.get("__spec__"), "_initializing", False)
+    return {"Program", "_cl"} <= state.keys() and not getattr(state.get("__spec__"), "_initializing", False)

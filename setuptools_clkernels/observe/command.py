@@ -17,7 +17,7 @@ from ..compiler.process.workspace import Workspace
 from ..errors import BuildError
 from . import notes
 
-_STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+_STOPPING = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")]
 _GRACE_SECONDS = 3
 
 

@@ -10,8 +10,10 @@ SIGNATURE = f"# Written by {GENERATOR}, which replaces this whole folder at ever
 
 def is_bundle(folder: Path) -> bool:
     for name, mark in ((MANIFEST, f'"generator": "{GENERATOR}"'), ("__init__.py", SIGNATURE)):
-        if (folder / name).is_file() and mark.encode() in (folder / name).read_bytes():
-            return True
+        if (folder / name).is_file():
+            with open(folder / name, "rb") as file:
+                if mark.encode() in file.read(1 << 20):  # the project may have a huge file of that name
+                    return True
     return False
 
 

@@ -23,6 +23,7 @@ _DIRECTIVE = re.compile(r'\n[ \t\f\v\r]*(?:(?:#|%:)(.*)|_Pragma\s*\(\s*"once"\s*
 _NAME_AND_ARGUMENT = re.compile(r"\s*(\w*)(.*)")
 # pyopencl takes only valid UTF-8. An octal escape is the same byte in a literal, and harmless in a comment.
 _ESCAPES = {0xDC00 + byte: f"\\{byte:o}" for byte in range(0x80, 0x100)}
+_UNESCAPABLE = re.compile(r"(?:(?<!\\)\\(?:\\\\)*|(?:#\s*|__has_)include.*)[\udc80-\udcff]")  # after \, or in a name
 # The last line of a text that had such bytes outside its comments. The # operator would show the escapes.
 ESCAPED = "// clkernels wrote bytes that are not UTF-8 as escapes"
 
@@ -58,7 +59,10 @@ def as_text(content: str | bytes, name: str) -> str:
         raise SourceError(f"{name} holds NUL bytes, as UTF-16 does. Save it as UTF-8.")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if isinstance(content, bytes) and (escaped := text.translate(_ESCAPES)) != text:
-        return f"{escaped}\n\n{ESCAPED}\n" if re.search("[\udc80-\udcff]", without_comments(text)) else escaped
+        code = searchable(without_comments(text))
+        if _UNESCAPABLE.search(code):
+            raise SourceError(f"{name} is not UTF-8 after a backslash or in a header's name. Save it as UTF-8.")
+        return f"{escaped}\n\n{ESCAPED}\n" if re.search("[\udc80-\udcff]", code) else escaped
     return text
 
 

@@ -17,7 +17,8 @@ from .origin import ORIGIN, Code, Origin
 # says whether it is a declared program. Release 0.2 reads this too.
 DECIDED = "_clkernels_loading"
 
-_hits: dict[int, bool] = {}  # by the driver's handle: whether it can be asked for its binaries
+# By the driver's handle. Where asking the driver for the binaries would abort, the stand-in that has them.
+_hits: dict[int, weakref.ref[Any] | None] = {}
 
 
 def shared(name: str) -> list[Any]:
@@ -82,7 +83,7 @@ def load_binaries(context: Any, binaries: list[bytes], options: Any, can_export:
     # Windows is not empty: Intel's runtime notes there that it has loaded a binary.
     made._build(options=cl.Program._process_build_options(context, options)[0], devices=None)
     made.original_binaries = None if can_export else binaries
-    _hits[made.int_ptr] = can_export
+    _hits[made.int_ptr] = None if can_export else weakref.ref(made)
     return made
 
 
@@ -125,32 +126,35 @@ def _stand_in_class() -> Any:
                 vars(owner).update({"_prg": made, "_source": source, ORIGIN: origin})
             return made
 
-    _guard_kernels_programs()
+    _guard_borrowed_programs()
     return StandIn
 
 
-def _guard_kernels_programs() -> None:
-    """`kernel.program` is a new wrapper of the bare binary, which would ignore new options or abort the process."""
+def _guard_borrowed_programs() -> None:
+    """`kernel.program` and `from_int_ptr` wrap the bare binary, which would ignore new options or abort the process."""
     import pyopencl as cl
 
-    kernel_class: Any = cl.Kernel
-    ask = kernel_class.get_info
+    module: Any = cl
+    info, ask_kernel, from_int_ptr = cl.program_info, module.Kernel.get_info, cl.Program.from_int_ptr
 
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise UsageError("this kernel came from a prebuilt binary. Use the Program that made it, not kernel.program.")
+        raise UsageError("this program is a prebuilt binary. Use the Program that was built, not kernel.program.")
 
     class Borrowed(cl.Program):
         build = compile = refuse
+        binaries = property(lambda self: self.get_info(info.BINARIES))
+        binary_sizes = property(lambda self: self.get_info(info.BINARY_SIZES))
 
-    class BorrowedWithoutIR(Borrowed):
-        binaries = binary_sizes = property(refuse)
+        def get_info(self, what: Any) -> Any:
+            stand_in = _hits[self.int_ptr] if what in (info.BINARIES, info.BINARY_SIZES) else None
+            return (stand_in() or refuse()).get_info(what) if stand_in else super().get_info(what)
 
-    def get_info(kernel: Any, what: int) -> Any:
-        answer = ask(kernel, what)
+    def guarded(answer: Any) -> Any:
         # A handle is used again once its program is gone, but a program that has source is not ours.
-        if what == cl.kernel_info.PROGRAM and answer.int_ptr in _hits and not answer.source.strip("\0"):
-            answer.__class__ = Borrowed if _hits[answer.int_ptr] else BorrowedWithoutIR
+        if isinstance(answer, cl.Program) and answer.int_ptr in _hits and not answer.source.strip("\0"):
+            answer.__class__ = Borrowed
         return answer
 
-    kernel_class.get_info = get_info
-    kernel_class.program = property(lambda kernel: get_info(kernel, cl.kernel_info.PROGRAM))
+    module.Kernel.get_info = lambda kernel, param: guarded(ask_kernel(kernel, param))
+    module.Kernel.program = property(lambda kernel: kernel.get_info(cl.kernel_info.PROGRAM))
+    module.Program.from_int_ptr = staticmethod(lambda *args, **kwargs: guarded(from_int_ptr(*args, **kwargs)))

@@ -93,7 +93,7 @@ class DiskTree(Tree):
         self._asked: dict[str, dict[str, str | None]] = {}  # `links`, and the headers that weren't found
         first: dict[str, str] = {}
         for folder in folders:  # compilers drop a folder that is named again, which #include_next can tell
-            first.setdefault(os.path.realpath(folder.strip('"')), folder)
+            first.setdefault(os.path.realpath(folder), folder)
         self._folders = list(first.values())
 
     @classmethod
@@ -131,11 +131,7 @@ class DiskTree(Tree):
         if own_folder and is_quoted and os.path.isfile(beside := os.path.join(own_folder, wanted)):
             return self._add(beside, resume)
         places = enumerate(self._folders[start:], start or 0)
-        index, folder = next(
-            (one for one in places if os.path.isfile(os.path.join(one[1].strip('"'), wanted))), (0, "")
-        )
-        if folder.startswith('"'):
-            raise SourceError(f"{wanted} is in {folder}, and drivers differ on quotes around an -I folder")
+        index, folder = next(((index, folder) for index, folder in places if _holds(folder, wanted)), (0, ""))
         path = os.path.join(folder, wanted) if folder else None
         if self._root is None and os.path.isfile(wanted):
             # For text built at run time, some drivers look in the working directory first, and some hardly ever.
@@ -179,10 +175,10 @@ class DiskTree(Tree):
         return self._names[real]
 
     def _hard_link(self, path: str, text: str) -> str | None:
-        """Another name of this file, if it has #pragma once, for which hard links are one file."""
+        """Another name of this file, if that matters: to #pragma once, and to the search for its neighbours."""
         for name, other in self.paths.items():
-            if self.texts[name] == text and os.path.samefile(path, other) and any(map(is_once, scan(text))):
-                return name
+            if self.texts[name] == text and os.path.samefile(path, other):
+                return name if any(map(is_once, scan(text))) or any(_spellings(text)) else None
         return None
 
     def _name(self, path: str) -> str:
@@ -193,6 +189,12 @@ class DiskTree(Tree):
         while name in self.texts:
             name = "other/" + name
         return name
+
+
+def _holds(folder: str, header: str) -> bool:
+    if any(quote in folder and os.path.isfile(os.path.join(folder.replace(quote, ""), header)) for quote in "\"'"):
+        raise SourceError(f"{header} is in {folder}, and drivers differ on quotes around an -I folder")
+    return os.path.isfile(os.path.join(folder, header))
 
 
 def _ambiguity(name: str, spelling: str) -> SourceError:

@@ -42,7 +42,7 @@ _OLDER_ARCHITECTURES = (50, 52)  # to compile for, where a library doesn't know 
 _UNTRIED_SURFACE = re.compile(rb"\b(sust\.b|suld|sured)\.")  # plain image writes are sust.p, as from the driver
 _READS_AND_WRITES = "it gets no binary, as the library's code for __read_write images may give other results"
 _FUNCTION = re.compile(r"\.func\s+(?:\([^)]*\)\s*)?([\w$]+)[^;{]*([;{])")  # a declaration, or a definition
-_DRIVERS_FUNCTION = re.compile("vprintf|malloc|free|__.*")
+_DRIVERS_FUNCTION = re.compile("vprintf|malloc|free|__assertfail|__cuda_.*|__nv.*")
 _CHATTER = re.compile(r"(?m)^.*is a kernel, so overriding noinline.*\n?")
 
 

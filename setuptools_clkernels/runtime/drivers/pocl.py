@@ -88,12 +88,15 @@ class PoCL(Driver):
         if not start or sys.platform == "win32":
             return
         folder = os.path.join(cache_folder(), os.fsdecode(binary[start : start + FOLDER_NAME_SIZE].rstrip(b"\0")))
-        if not os.path.isdir(folder):  # the variables have changed since PoCL read them
+        if not os.path.isdir(folder) and NO_IR not in binary:  # wherever PoCL put it, a launch can compile from its IR
             return
         for path in re.finditer(rb"/[\w.$]+/\d+-\d+-\d+[-\w]*/[\w.$]+\.so", binary):
             is_entry = int.from_bytes(binary[path.start() - 4 : path.start()], "little") == len(path[0])
             if is_entry and not os.path.exists(folder + path[0].decode()):
-                raise Refused(f"PoCL could not unpack it into {cache_folder()}. Is that disk full?")
+                raise Refused(
+                    f"PoCL did not unpack it into {cache_folder()}. Is that disk full? Or was that folder named after "
+                    "PoCL had started?"
+                )
 
     def can_export(self, binary: bytes) -> bool:
         return NO_IR not in binary  # https://github.com/pocl/pocl/blob/v3.1/lib/CL/devices/common_driver.c#L884
