@@ -11,6 +11,7 @@ from support import CLKERNELS, DATA, KERNEL, NO_DEVICES, ROOT, Project, kernel, 
 from setuptools_clkernels import api
 from setuptools_clkernels.errors import Error
 from setuptools_clkernels.observe import description
+from setuptools_clkernels.runtime.drivers.intel import IntelGpu
 
 BARE = """
 import os, sys, numpy as np, pyopencl as cl
@@ -38,17 +39,28 @@ def listed(project, name="kernels.recording"):
 
 def test_the_command_and_its_children_find_one_gpu_in_every_way(project):
     code = f"""
-import subprocess, types as types_module
+import functools, pyopencl.tools, subprocess, types as types_module
 ((device,),) = [one.get_devices() for one in cl.get_platforms()]
 platform, types = device.platform, cl.device_type
 assert platform.get_devices(types.GPU) == platform.get_devices(device_type=types.DEFAULT) == [device]
 assert platform.get_devices(types.CPU) == []
 on_it = [(cl.context_properties.PLATFORM, platform)]
 contexts = [ctx, cl.Context(), cl.Context(dev_type=types.GPU), cl.Context(dev_type=types.GPU, properties=on_it)]
-for choice in "nvidia", "0:0", "NVIDIA CUDA:h100":
+for choice in "nvidia", "0:0", "NVIDIA CUDA:h100", "1:1":
     os.environ["PYOPENCL_CTX"] = choice
     contexts.append(cl.create_some_context())
 contexts.append(types_module.new_class("Own", (cl.Context,))(dev_type=types.GPU))
+class Old(cl.Context):
+    def __init__(self):
+        cl.Context.__init__(self, dev_type=types.GPU)
+contexts.append(Old())
+cl.Context.added = lambda self: 5
+dispatch = functools.singledispatch(lambda thing: 0)
+dispatch.register(cl.Context, cl.Context.added)
+match ctx:
+    case cl.Context(): assert dispatch(ctx) == ctx.added() == 5
+    case _: sys.exit(1)
+assert pyopencl.tools.get_test_platforms_and_devices() == [(platform, [device])]
 assert all(one.devices == [device] and isinstance(one, cl.Context | None) for one in contexts)
 assert isinstance(cl.CommandQueue(ctx).context, cl.Context)
 for thing, queries, described in (device, cl.device_info, {H100["device"]}), (platform, cl.platform_info, {H100["platform"]}):
@@ -62,7 +74,7 @@ assert answer(program) == 42
 cl.create_image(ctx, cl.mem_flags.READ_ONLY, cl.ImageFormat(cl.channel_order.INTENSITY, cl.channel_type.FLOAT), (4, 4))
 subprocess.run([sys.executable, "-c", {BARE + SHAPED!r}], check=True)
 """  # noqa: E501
-    env = {"POCL_DEVICES": "pthread basic", "PYOPENCL_CTX": "0:1"}
+    env = {"POCL_DEVICES": "pthread basic", "PYOPENCL_CTX": "0:1", "PYOPENCL_TEST": "portable:1"}
     project.record(code, *AS_NVIDIA, prelude=BARE, env=env)
     found = listed(project)
     assert found.keys() == {"", "-DN=1", "-cl-nv-maxrregcount=32 -cl-nv-arch sm_80 -cl-nv-verbose"}
@@ -117,6 +129,21 @@ def test_a_gpu_target_with_recordings_of_a_cpu_alone_warns(recorded):
     env = NO_DEVICES | {"CLKERNELS_NVIDIA_COMPILER": "absent"}
     done = recorded.table('recordings = ["host.recording"]\ntargets = ["sm_86"]').cli("check", env=env)
     assert "record --append --as nvidia" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_target_that_gets_nothing_from_recordings_of_a_card_is_named(recorded):
+    recorded.table('recordings = ["nvidia.recording"]\ntargets = ["x86-64-v3"]')
+    done = recorded.cli("build", "--out", recorded.scratch())
+    assert "no binary for x86-64-v3: the programs were recorded only as nvidia" in done.stderr
+
+
+def test_each_of_intels_targets_has_one_description():
+    covered = [target for card in description.of_target("intel") for target in card.recorded_as]
+    assert sorted(covered) == sorted(IntelGpu.target_names[1:])
+    assert description.find("intel").recorded_as == ("intel",)
+    doubles = [description.find(name).answers["device"]["DOUBLE_FP_CONFIG"] > 0 for name in ("intel-tgl", "intel-lnl")]
+    assert doubles == [False, True]
 
 
 def test_inspect_lists_a_recording(recorded):
@@ -178,8 +205,10 @@ def test_a_user_can_send_a_description_of_their_card(project):
         (json.dumps({**H100, "device": {}}), "the device's NAME is missing"),
         (json.dumps({**H100, "device": {**H100["device"], "LOCAL_MEM_SIZE": "much"}}), "LOCAL_MEM_SIZE is 'much'"),
         (json.dumps({**H100, "kernel": {"WORK_GROUP_SIZE": []}}), "a kernel's answers"),
+        (json.dumps({**H100, "device": {**H100["device"], "TYPE": 0}}), "TYPE is missing or empty"),
+        (json.dumps({**H100, "device": {**H100["device"], "MAX_WORK_ITEM_SIZES": [1, -1]}}), "MAX_WORK_ITEM_SIZES is"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_wrong_description_is_a_clear_error(tmp_path, monkeypatch, content, message):
     monkeypatch.chdir(tmp_path)
@@ -215,6 +244,16 @@ def test_a_command_that_fails_gives_its_status_and_no_pack(project):
     assert "no pack was written" in done.stderr
     assert "nothing to pack" in project.cli("pack", "--name", "app-kernels", "--", "true", status=1).stderr
     assert not (project.root / "dist").exists()
+
+
+def test_a_kernel_that_compiles_nowhere_gives_no_pack(project):
+    project.write({"app.py": f"{BARE}cl.Program(ctx, {kernel('oops')!r}).build()"})
+    done = project.cli("pack", "--name", "app-kernels", "--target", "sm_90", "--", sys.executable, "app.py", status=1)
+    assert "no pack was written" in done.stderr
+
+
+def test_an_empty_as_is_an_error(project):
+    assert '--as: cannot read ""' in project.cli("record", "--as", "", "--", "true", status=1).stderr
 
 
 def test_on_a_card_the_shipped_description_is_faithful():

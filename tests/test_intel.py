@@ -9,9 +9,11 @@ import drivers
 import pytest
 from support import DATA, NO_DEVICES, ROOT, Project, kernel
 
+from setuptools_clkernels.observe import description
 from setuptools_clkernels.runtime.bundle import Bundle
 from setuptools_clkernels.runtime.decision import decide
 from setuptools_clkernels.runtime.drivers.base import DeviceInfo
+from setuptools_clkernels.runtime.drivers.intel import FAMILIES
 
 # By IP version: a card's PCI id and revision.
 CARDS = {
@@ -28,6 +30,13 @@ CARDS = {
     "30.0.4": "0xb080:4",
 }
 A770, A380 = "12.55.8", "12.56.5"
+MODELS = {
+    "intel-tgl": "12.0.0",
+    "intel-dg2": A380,
+    "intel-pvc": "12.60.7",
+    "intel-arl": "12.74.4",
+    "intel-lnl": "20.4.4",
+}
 USE = f"""
 import runpy, pyopencl as cl
 from pkg._clkernels import drivers, kernels
@@ -127,11 +136,12 @@ def test_a_binary_that_was_built_on_an_a770_serves_an_a380(project):
 
 
 @pytest.mark.slow
-def test_the_shipped_description_is_the_real_runtimes(project):
-    launcher = shlex.join([str(rig() / "as-card"), CARDS["12.71.4"]])
+@pytest.mark.parametrize(("name", "ip"), {"intel": "12.71.4", **MODELS}.items())
+def test_the_shipped_description_is_the_real_runtimes(project, name, ip):
+    launcher = shlex.join([str(rig() / "as-card"), CARDS[ip]])
     found = json.loads(project.cli("devices", "--json", "--launcher", launcher).stdout)
     real = next(one["answers"] for one in found if one["types"] == ["gpu"])
-    shipped = json.loads((ROOT / "setuptools_clkernels/observe/cards/intel.json").read_text())
+    shipped = description.find(name).answers
     assert real["kernel"] == shipped["kernel"]
     for name in ("TYPE", "VENDOR", "MAX_WORK_GROUP_SIZE", "MAX_WORK_ITEM_SIZES", "LOCAL_MEM_SIZE", "DOUBLE_FP_CONFIG"):
         assert real["device"][name] == shipped["device"][name]  # the rest may change with Debian's release of it
@@ -142,15 +152,25 @@ def test_a_pack_from_one_command_hits_on_the_real_runtime(project, env):
     app = """
 import pyopencl as cl
 (ctx,) = [cl.Context(one.get_devices()) for one in cl.get_platforms() if "Graphics" in one.name]
-program = cl.Program(ctx, "__kernel void k(__global int *x) { *x = N; }").build(f"-DN={ctx.devices[0].local_mem_size}")
+(device,) = ctx.devices
+shape = device.local_mem_size + device.max_work_group_size + device.image_support + 2 * ("fp64" in device.extensions)
+program = cl.Program(ctx, "__kernel void k(__global int *x) { *x = N; }").build(f"-DN={shape}")
 """
-    project.write({"app.py": app}).cli(
-        "pack", "--name", "p", "--target", "intel-mtl", "--", sys.executable, "app.py", env=env
-    )
+    arguments = ["pack", "--name", "p", "--target", "intel", "--", sys.executable, "app.py"]
+    done = project.write({"app.py": app}).cli(*arguments, env=env)
+    assert "warning" not in done.stderr
+    assert done.stderr.count("] compiling") == len({ip for ips in FAMILIES.values() for ip in ips})  # one for each
     site = project.unpack(*project.root.glob("dist/*.whl"))
     code = f"import site; site.addsitedir({str(site.root)!r}){app}print(repr(program._clkernels_origin.code))"
-    python = [rig() / "as-card", CARDS["12.71.4"], sys.executable]
-    assert site.python(code, prelude=False, python=python).value == "hit"
+    for ip in MODELS.values():
+        assert site.python(code, prelude=False, python=[rig() / "as-card", CARDS[ip], sys.executable]).value == "hit"
+
+
+def test_a_program_that_tests_a_macro_which_only_the_driver_defines_gets_no_binary(project, env):
+    env = env | {"CLKERNELS_TARGETS": "intel-dg2"}
+    project.write({"pkg/k.cl": "#ifdef cl_khr_gl_sharing\n#define V 1\n#else\n#define V 2\n#endif\n" + kernel("V")})
+    assert "only the driver knows whether cl_khr_gl_sharing is defined" in project.cli("build", env=env).stderr
+    assert not project.binaries()
 
 
 def test_a_compile_error_names_the_users_file_and_a_program_without_kernels_is_none(project, env):

@@ -17,6 +17,7 @@ def test_its_wheel_is_typed_and_has_its_schema(plugin_wheel):
     with zipfile.ZipFile(plugin_wheel) as wheel:
         names = {name.removeprefix("setuptools_clkernels/") for name in wheel.namelist()}
     assert {"py.typed", "runtime/py.typed", "schema.json", "runtime/LICENSE", "observe/cards/nvidia.json"} <= names
+    assert "observe/cards/intel/dg2.json" in names
 
 
 def test_the_copied_runtime_is_typed(bundled):

@@ -9,6 +9,7 @@ import pytest
 from support import KERNEL, PRELUDE, kernel
 
 from setuptools_clkernels import api
+from setuptools_clkernels.runtime.directives import kernel_names
 
 IMPORT = "from pkg._clkernels import kernels\n"
 
@@ -109,10 +110,17 @@ library.build(ctx, {loopy!r})
 
 
 def test_on_a_card_the_advice_names_its_family():
-    assert "`clkernels record --as nvidia --append" in api.Build([], "no-program", "", "", 1, ["nvidia"]).step
+    for code in "no-program", "no-binary":
+        step = api.Build([], code, "", "", 1, ["nvidia"]).step
+        assert "`clkernels record --as nvidia --append" in step
+        assert "`clkernels devices --json`" in step
 
 
-@pytest.mark.parametrize("command", [["devices"], ["trace", "--", "true"]])
+def test_kernels_are_named_through_pyopencls_macros():
+    assert kernel_names("WITHIN_KERNEL void helper() {}\nKERNEL\nREQD_WG_SIZE(N, 1, 1)\nvoid scan() {}") == ["scan"]
+
+
+@pytest.mark.parametrize("command", [["devices"], ["trace", "--", "true"], ["record", "--", "true"]])
 def test_a_home_that_cannot_be_written_is_named_with_its_remedy(project, command):
     message = project.cli(*command, env={"HOME": "/dev/null/home", "XDG_CACHE_HOME": None}).stderr
     assert "can't write its cache folder /dev/null/home/.cache/pocl" in message

@@ -13,7 +13,7 @@ from ..compiler.devices import distinct
 from ..compiler.results import Result
 from ..compiler.targets import Lineup
 from ..errors import BuildError
-from ..plan.programs import Plan
+from ..plan.programs import Plan, is_for
 from ..plan.recording import HOST
 from ..runtime.directives import first_few
 from ..runtime.drivers import driver_of
@@ -77,9 +77,16 @@ def remarks(plan: Plan, results: Sequence[Result], targets: Collection[Target]) 
         if HOST in program.families:
             yield f"{program.label} ships as source: no device has {', '.join(sorted(program.requires))}"
         else:
-            unwanted[" and ".join(sorted(program.families))].append(program.label)
+            unwanted[", ".join(sorted(program.families))].append(program.label)
     for families, listed in unwanted.items():
-        yield f"no binary of {_listed(listed)}: recorded only as {families}, which is not among the targets"
+        yield f"no binary of {_listed(listed)}: recorded only as {families}, and this build compiles for no such GPU"
+    recorded_as = {family for program in plan.programs.values() for family in program.families}
+    idle = {one.identity[TARGET] for one in targets if TARGET in one.identity and not is_for(recorded_as, one)}
+    if recorded_as and idle:
+        yield (
+            f"no binary for {_listed(idle)}: the programs were recorded only as {', '.join(sorted(recorded_as))}. "
+            "Run `clkernels record --append -- COMMAND` too, with `--as` for a GPU."
+        )
 
 
 def _listed(names: Collection[str]) -> str:

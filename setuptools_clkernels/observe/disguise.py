@@ -35,9 +35,11 @@ def install(path: str) -> None:
     module.get_platforms = module._cl.get_platforms = lambda: [host.platform for host in disguise.devices()]
     module.Platform.get_devices = lambda self, device_type=cl.device_type.ALL: disguise.devices(device_type)
     module.Context.__init__ = context
-    module.Context = _ContextClass(module.Context)
-    if os.environ.get("PYOPENCL_CTX"):  # it may name a platform or a number that is no longer shown
-        os.environ["PYOPENCL_CTX"] = "0"
+    module.Context = _stand_in_for(module.Context)
+    # These may name a platform or a number that is no longer shown, and the program may set them later.
+    os.environ.update({name: "0" for name in ("PYOPENCL_CTX", "PYOPENCL_TEST") if os.environ.get(name)})
+    if choose := getattr(module, "choose_devices", None):  # an old pyopencl lacks it
+        module.choose_devices = lambda interactive=None, answers=None: choose(interactive, answers or ["0"])
 
 
 class _Disguise:
@@ -75,33 +77,33 @@ class _Disguise:
         return hosts
 
 
-class _ContextClass:
-    """Stands for `Context`. A call of that class would pass over a replaced `__init__`, as nanobind caches it."""
+def _stand_in_for(real: Any) -> Any:
+    """A class that acts as `real`. A call of `real` would pass over a replaced `__init__`, as nanobind caches it."""
 
-    def __init__(self, real: Any) -> None:
-        self._real = real
+    class Forwarding(type):
+        def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **more: Any) -> Any:
+            if not bases:
+                return super().__new__(cls, name, bases, namespace)
+            return type(real)(name, tuple(real if isinstance(one, cls) else one for one in bases), namespace, **more)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        context = self._real.__new__(self._real)
-        context.__init__(*args, **kwargs)
-        return context
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            made = real.__new__(real)
+            made.__init__(*args, **kwargs)
+            return made
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._real, name)
+        def __getattr__(cls, name: str) -> Any:
+            return getattr(real, name)
 
-    def __instancecheck__(self, thing: object) -> bool:
-        return isinstance(thing, self._real)
+        def __setattr__(cls, name: str, value: object) -> None:
+            setattr(real, name, value)
 
-    def __subclasscheck__(self, kind: type) -> bool:
-        return issubclass(kind, self._real)
+        def __instancecheck__(cls, thing: object) -> bool:
+            return isinstance(thing, real)
 
-    def __mro_entries__(self, bases: object) -> tuple[type]:
-        return (self._real,)
+        def __subclasscheck__(cls, kind: type) -> bool:
+            return kind is cls or issubclass(kind, real)
 
-    def __or__(self, other: Any) -> Any:
-        return self._real | other
-
-    __ror__ = __or__
+    return Forwarding(real.__name__, (), {"__init__": real.__init__, "__module__": real.__module__})
 
 
 def _answer_as(kind: Any, queries: type, described: Mapping[str, Any]) -> None:

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..compiler.drivers.pocl import cache_trouble
 from ..compiler.process.workspace import Workspace
 from ..errors import BuildError, CommandFailed
 from ..plan import recording
-from ..plan.programs import gpu_families
-from ..plan.recording import HOST, RecordedProgram, Recording
+from ..plan.recording import HOST, RecordedProgram, Recording, whole_family
 from ..runtime.explain import VARYING_TEXT, is_reordering
 from ..runtime.tree import TEXT, Tree
 from ..settings.config import Config, Launch
@@ -59,7 +59,7 @@ def record(
         card: what the command is to see as its one device: a family such as "nvidia", or a file that describes it.
         waiting: called often while the command runs.
     """
-    described = description.find(card) if card else None
+    described = None if card is None else description.find(card)
     if not check:
         check_replaceable(path)
     known = _read(path) if check else _earlier(path) if append else {}
@@ -92,27 +92,28 @@ def add_recording(path: Path, other: Path) -> RecordOutcome:
 
 
 def record_for_targets(command: Sequence[str], config: Config, path: Path, waiting: Waiting) -> list[str]:
-    """Record a command on the devices here, and as each family of GPUs among the targets. Return the warnings."""
-    families = [family for family in gpu_families(config) if family in description.families()]
-    cards: list[Card | None] = [description.find(family) for family in families]
+    """Record a command on the devices here, and as each kind of GPU among the targets. Return the warnings."""
+    cards = {card.recorded_as: card for name in config.targets for card in description.of_target(name)}
+    here = [None] if config.uses_devices or not cards else []
     found: list[Programs] = []
-    warnings = []
-    for card in [*cards, None] if config.uses_devices or not cards else cards:
+    warnings, has_succeeded, may_lack = [], False, not config.require_binaries
+    for card in [*cards.values(), *here]:
         run = run_recorded(command, card, waiting)
         warnings += run.warnings
         failure = f"the command failed with status {run.status}" + (f" when it ran as {card.name}" if card else "")
-        if run.is_cut_by_the_host:
+        if run.is_cut_by_the_host and may_lack:
             warnings.append(f"{failure}, so what it would have built later is missing")
-        elif 0 < run.status < 128 and not card and any(found) and not config.require_binaries:  # it may need a GPU
+        elif 0 < run.status < 128 and not card and has_succeeded and may_lack:  # it may need a GPU
             warnings.append(f"{failure} on the devices here, so the pack serves only the GPUs among the targets")
             continue
         elif run.status:
             raise CommandFailed(f"{failure}, so no pack was written", warnings, run.status)
         found.append(run.programs)
+        has_succeeded |= bool(run.programs) and not run.status
     if not any(found) and not config.recordings:
         raise BuildError("there is nothing to pack", warnings)
     save(path, joined(*found))
-    return warnings
+    return list(dict.fromkeys(warnings))
 
 
 def run_recorded(command: Sequence[str], card: Card | None, waiting: Waiting) -> Run:
@@ -127,7 +128,9 @@ def run_recorded(command: Sequence[str], card: Card | None, waiting: Waiting) ->
             f"{found.programs[key].label(key)} is recorded for the card, but the device that stands in for it could "
             f"not compile it, so the command got an error: {why}"
         )
-    if not status and not found.programs:
+    if not card and not found.programs and (trouble := cache_trouble()):
+        found.warnings.append(trouble)
+    elif not status and not found.programs:
         found.warnings.append(
             "the command built no OpenCL program that could be recorded. Do its processes keep PYTHONPATH?"
         )
@@ -152,10 +155,8 @@ def _gather(folder: Path, card: Card | None) -> tuple[Recording, dict[str, str]]
     found = Recording()
     for note in noted:
         if "texts" in note:
-            tree, families = (
-                Tree([TEXT], note["texts"], note["links"]),
-                [card.family] if card else [HOST, *note["gpus"]],
-            )
+            tree = Tree([TEXT], note["texts"], note["links"])
+            families = card.recorded_as if card else (HOST, *note["gpus"])
             program = RecordedProgram(tree, tuple(note["options"]), frozenset(), tuple(note["forced"]))
             found.add(note["key"], replace(program, families=frozenset(families)))
     launches: dict[str, set[Launch]] = {key: set() for key in found.programs}
@@ -212,7 +213,8 @@ def _summary(programs: Programs) -> str:
 def _compare(programs: Programs, known: Programs, path: Path, warnings: list[str], options: str) -> None:
     lacking = []
     for key, program in sorted(programs.items()):
-        if key not in known or not (HOST in known[key].families or program.families <= known[key].families):
+        served = known[key].families if key in known else frozenset()
+        if any(served.isdisjoint([HOST, whole_family(name), name]) for name in program.families):
             lacking.append(program.label(key))
             continue
         # Libraries choose sizes by the device, so another machine's launches are no sign of a stale file.

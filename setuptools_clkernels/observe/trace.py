@@ -13,7 +13,10 @@ from . import description, notes
 from .command import observed
 from .notes import Note
 
-NO_JIT = "set `jit = false`, or pack with `--no-jit`, so that a launch that was not recorded compiles nothing"
+NO_JIT = (
+    "set `jit = false`, or pack with `--no-jit`, so that a launch that was not recorded compiles nothing. If the build "
+    "warned of a slow kernel that was never launched, record this launch too, or raise `timeout`"
+)
 # What would turn each kind of miss into a hit. {record} is the command to record with.
 _RECORD = "record this command, with `{record} --append -- COMMAND`, and build or pack again"
 _STEPS = {
@@ -27,13 +30,17 @@ _STEPS = {
     ),
     Code.OTHER_ORDER: f"set PYTHONHASHSEED=0 for every run, in case the text changes from run to run. Then {_RECORD}",
     Code.NO_VARIANT: "add that variant to `defines` in [tool.clkernels]",
-    Code.NO_BINARY: "build for this device too: add it to `targets`, or build on such a machine",
+    Code.NO_BINARY: (
+        "build for this device too: add it to `targets`, or build on such a machine. If it is a target already, and "
+        f"the program was recorded as another device, {_RECORD}"
+    ),
     Code.STALE: "run `clkernels build`",
     Code.FORCED_SOURCE: "unset CLKERNELS_LOAD",
     Code.ADDED_OPTIONS: "unset PYOPENCL_BUILD_OPTIONS, and leave pyopencl's default options as they are",
     Code.DRIVER_VARIABLE: "unset the variable that the reason names",
     Code.DAMAGED: "reinstall the package",
 }
+_THIS_CARD = ". To record as this very card, give `--as` a file with the output of `clkernels devices --json`"
 # The runtimes of releases 0.1 and 0.2 give no code, and their sentences will never change.
 _RELEASED_PHRASES = {
     "PYTHONHASHSEED": Code.OTHER_ORDER,
@@ -68,7 +75,8 @@ class Build:
         """What would make this a hit."""
         family = next((one for one in self.gpus if one in description.families()), None)
         record = f"clkernels record --as {family}" if family else "clkernels record"
-        return _STEPS.get(self.code, "remove the cause that the reason names").format(record=record)
+        step = _STEPS.get(self.code, "remove the cause that the reason names")
+        return step.format(record=record) + (_THIS_CARD if family and "{record}" in step else "")
 
 
 @dataclass(frozen=True)

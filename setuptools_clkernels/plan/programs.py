@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import random
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..errors import ConfigError, Error
 from ..runtime.drivers import driver_of_target, family_of
-from ..runtime.drivers.base import Target
+from ..runtime.drivers.base import TARGET, Target
 from ..runtime.errors import SourceError
 from ..runtime.keys import is_plain, sort_defines, text_key, tree_key
 from ..runtime.variants import axes, define_lines, label
@@ -21,7 +21,7 @@ from . import patterns, recording
 from .declarations import Declaration, declarations
 from .flatten import checked_key, flatten
 from .flatten.questions import UNANSWERED
-from .recording import HOST, RecordedProgram
+from .recording import HOST, RecordedProgram, whole_family
 
 MAX_TOTAL_SIZE = 1 << 30
 _SAMPLE = 16  # variants of a program, from which the size of them all is estimated
@@ -51,8 +51,12 @@ class Program:
         return self.listed_launches | self.recorded_launches
 
     def suits(self, target: Target) -> bool:
-        is_wanted = HOST in self.families or family_of(target.platform) in self.families
-        return is_wanted and self.requires.issubset(target.abilities)
+        return is_for(self.families, target) and self.requires.issubset(target.abilities)
+
+
+def is_for(families: Set[str], target: Target) -> bool:
+    """Whether what was recorded as these is compiled for a target."""
+    return not families.isdisjoint([HOST, family_of(target.platform), target.identity.get(TARGET)])
 
 
 @dataclass(frozen=True)
@@ -103,8 +107,9 @@ def make_plan(config: Config, *, recordings_optional: bool = False) -> Plan:
         except Error:
             if not recordings_optional:
                 raise
-    for family in gpu_families(config) if plan.recorded else ():
-        if not any(family in program.families for program in plan.programs.values()):
+    recorded_as = {whole_family(name) for program in plan.programs.values() for name in program.families}
+    for family in _gpu_families(config) if plan.recorded else ():
+        if family not in recorded_as:
             plan.warnings.append(
                 f"the target {family} is a GPU, but no recording says that it was made as one. Libraries shape their "
                 f"kernels by the device, so many may miss there. Run `clkernels record --append --as {family} -- "
@@ -192,7 +197,7 @@ def _replay(plan: Plan, config: Config, found: recording.Recording) -> None:
         plan.add(replace(program, recorded_launches=on_host, families=recorded.families))
 
 
-def gpu_families(config: Config) -> list[str]:
+def _gpu_families(config: Config) -> list[str]:
     """Those that the targets name."""
     drivers = filter(None, map(driver_of_target, config.targets))
     return sorted({driver.family for driver in drivers if driver.family})

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..errors import BuildError
 from ..runtime.directives import kernel_names
+from ..runtime.drivers import driver_of_target
 from ..runtime.errors import SourceError
 from ..runtime.keys import sort_defines, tree_key
 from ..runtime.manifest import checksum
@@ -33,7 +34,7 @@ class RecordedProgram:
     options: tuple[str, ...]
     launches: frozenset[Launch]
     forced: tuple[str, ...] = ()  # those of the options that came from PYOPENCL_BUILD_OPTIONS
-    families: frozenset[str] = frozenset([HOST])  # what it was recorded as: HOST, "nvidia" and so on
+    families: frozenset[str] = frozenset([HOST])  # what it was recorded as: HOST, "nvidia", "intel-dg2" and so on
     card_launches: frozenset[Launch] = frozenset()  # those that were seen only under a description
 
     def joined(self, other: RecordedProgram) -> RecordedProgram:
@@ -77,6 +78,12 @@ class Recording:
         for recorded in self.unusable:
             merged.add(checksum(ascii([recorded.tree.texts, recorded.options]).encode()), recorded)
         return merged.programs
+
+
+def whole_family(name: str) -> str:
+    """Of what a program was recorded as: "intel" for "intel-dg2", and otherwise that itself."""
+    driver = driver_of_target(name)
+    return driver.family if driver else name
 
 
 def find(config: Config, *, optional: bool) -> list[Path]:

@@ -21,6 +21,8 @@ _LITERAL_OR_COMMENT = re.compile(
 )
 _DIRECTIVE = re.compile(r'\n[ \t\f\v\r]*(?:(?:#|%:)(.*)|_Pragma\s*\(\s*"once"\s*\)[ \t\r]*(?=\n|\Z))')
 _NAME_AND_ARGUMENT = re.compile(r"\s*(\w*)(.*)")
+# Libraries spell it with macros, as in KERNEL REQD_WG_SIZE(64, 1, 1). Their WITHIN_KERNEL marks other functions.
+_KERNEL = r"(?i)(?<!within_)kernel\s+(?:\w+\s*\([^()]*\)\s*)?void\s+(\w+)\s*\("
 # pyopencl takes only valid UTF-8. An octal escape is the same byte in a literal, and harmless in a comment.
 _ESCAPES = {0xDC00 + byte: f"\\{byte:o}" for byte in range(0x80, 0x100)}
 _UNESCAPABLE = re.compile(r"(?:(?<!\\)\\(?:\\\\)*|(?:#\s*|__has_)include.*)[\udc80-\udcff]")  # after \, or in a name
@@ -135,7 +137,7 @@ def _blank_comment(match: re.Match[str]) -> str:
 def kernel_names(text: str) -> list[str]:
     """The kernels that a text seems to define. That is good for messages, and never decides what runs."""
     text = re.sub(r"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)", " ", text)
-    return list(dict.fromkeys(re.findall(r"(?i)kernel\s+void\s+(\w+)\s*\(", text)))
+    return list(dict.fromkeys(re.findall(_KERNEL, text)))
 
 
 def kernels_in_words(source: str | bytes) -> str:

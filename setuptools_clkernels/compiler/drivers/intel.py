@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from ...errors import BuildError
 from ...plan.programs import Program
+from ...runtime.directives import without_comments
 from ...runtime.drivers.base import TARGET, Target, version
 from ...runtime.drivers.intel import FAMILIES, IP, IntelGpu
 from ...runtime.keys import is_plain
@@ -32,6 +33,8 @@ REMEDY = (
 # https://github.com/intel/compute-runtime/blob/e37c60bf2ad4/opencl/source/program/program.cpp#L291
 _AS_IT_IS = ("-stateful_address_mode", "bindful", "-exclude_ir")
 (_ABLEST,) = FAMILIES["mtl"]  # it has both doubles and images
+# The runtime may define the macros of these extensions, and ocloc does not.
+_RUNTIMES_MACRO = re.compile(r"\b(cl_khr_gl_|cl_khr_pci_bus_info|cl_intel_sharing_format_query|cl_intel_va_api)\w*")
 _BUILD_FAILED = re.compile(r"(?s)Build failed with error code.*")
 
 
@@ -117,6 +120,8 @@ class Ocloc(Compiler):
     def _compile(self, job: Job, program: Program) -> tuple[Compiled, str]:
         if odd := [option for option in program.options if not is_plain(option)]:
             raise JobFailed(f"it gets no binary, as the driver may read {odd[0]} otherwise than ocloc does")
+        if macro := _RUNTIMES_MACRO.search(re.sub(r"#\s*pragma.*", "", without_comments(program.text))):
+            raise JobFailed(f"it gets no binary, as only the driver knows whether {macro[0]} is defined")
         identity = self.targets[0].identity
         try:
             log = self._run(job, program, identity[IP])
