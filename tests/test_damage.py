@@ -108,11 +108,14 @@ def test_a_damaged_source_is_never_built(bundled):
 
 @pytest.mark.slow
 def test_a_bundle_of_format_1_opens_whole(project):
-    """It was built for Oclgrind, so that its binary is no machine's own code."""
+    """Oclgrind's binary runs on any CPU. But its identity names the builder's, so this CPU poses as that one."""
+    (target,) = Bundle.open(str(DATA / "format-1/bundle")).manifest.targets.values()
     shutil.copytree(DATA / "format-1/bundle", project.root / "prebuilt/old")
     code = f"""
         from pathlib import Path
         from setuptools_clkernels.runtime import load
+        from setuptools_clkernels.runtime.drivers import base
+        base.cpu_features = lambda: {target.identity["CPU features"].split()}
         kernels = load(Path({str(DATA / "format-1/bundle")!r}))
         show([outcome(kernels.program("k", ctx, {{"N": n}})) for n in (1, 2)])
     """
