@@ -14,6 +14,7 @@ from ..runtime.drivers import driver_of_target, family_of
 from ..runtime.drivers.base import TARGET, Target
 from ..runtime.errors import SourceError
 from ..runtime.keys import is_plain, sort_defines, text_key, tree_key
+from ..runtime.tree import Tree
 from ..runtime.variants import axes, define_lines, label
 from ..settings.config import Config, Launch
 from ..settings.pyproject import TABLE
@@ -160,8 +161,7 @@ def _declare(plan: Plan, declaration: Declaration) -> None:
 
 def _common_text(declaration: Declaration, texts: set[str]) -> str | None:
     """The flattened text that all variants share, or None if a define selects a header. `texts` are their own."""
-    # This also finds the headers that no variant reached, which other defines may need.
-    if any("" in named for _, named in list(declaration.tree.walk())):
+    if _has_computed_include(declaration.tree):
         return None
     try:
         settings = declaration.table.settings
@@ -169,6 +169,11 @@ def _common_text(declaration: Declaration, texts: set[str]) -> str | None:
     except SourceError:
         return None
     return flat if texts == {flat} and UNANSWERED not in flat else None
+
+
+def _has_computed_include(tree: Tree) -> bool:
+    """Whether a macro names a header. The whole tree is walked, which finds the headers that no variant reached."""
+    return any("" in named for _, named in list(tree.walk()))
 
 
 def _as_options(declaration: Declaration, defines: Mapping[str, str]) -> list[str] | None:
@@ -210,7 +215,7 @@ def inputs(config: Config, *, recordings_optional: bool) -> set[Path]:
     paths.update(recording.find(config, optional=recordings_optional))
     for declaration in declarations(config, strict=False):
         tree = declaration.tree
-        if any("" in named for _, named in list(tree.walk())):  # a header is named by a macro
+        if _has_computed_include(tree):
             check_size([declaration])
             for defines in declaration.matrix():
                 flatten(tree, defines, declaration.table.settings.options)

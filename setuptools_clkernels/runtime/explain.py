@@ -117,9 +117,11 @@ def _other_text(name: str, text: str, known: Sequence[_Known]) -> Explanation:
             return 3.0
         their_lines = set(other.splitlines())
         common = len(lines & their_lines) / max(len(lines | their_lines), 1)
-        if kernel_names(other) == kernels and _differ_in_numbers(without_paths(text), without_paths(other)):
+        if kernel_names(other) != kernels:
+            return common
+        if _differ_in_numbers(without_paths(text), without_paths(other)):
             return common + 2
-        return common + 1 if kernels and kernel_names(other) == kernels else common
+        return common + 1 if kernels else common
 
     best, nearest = max(((likeness(other), other) for other in labels), default=(0.0, ""))
     if best < _ALIKE:

@@ -51,7 +51,8 @@ class IntelToolchain(Toolchain):
             except (BuildError, JobFailed) as failure:
                 yield _NoCompiler(names, f"{failure}. {REMEDY}")
                 return
-            abilities = {ip: _abilities(job, path, ip) for family in families for ip in FAMILIES[family]}
+            ips = dict.fromkeys(ip for family in families for ip in FAMILIES[family])  # some families share one
+            abilities = {ip: _abilities(job, path, ip) for ip in ips}
         for ip in filter(abilities.__getitem__, abilities):
             family = next(one for one in FAMILIES if ip in FAMILIES[one])
             identity = {
