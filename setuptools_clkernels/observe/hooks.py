@@ -35,9 +35,8 @@ def watch(launched: Callable[[cl.Kernel, Launch, tuple[int, ...], float], None])
         return event
 
     module: Any = cl
-    module.enqueue_nd_range_kernel = module._cl.enqueue_nd_range_kernel = (
-        watched_enqueue  # calling a Kernel uses the second
-    )
+    # Calling a Kernel uses the second of these names.
+    module.enqueue_nd_range_kernel = module._cl.enqueue_nd_range_kernel = watched_enqueue
 
 
 def before_loading_binaries(call: Callable[[Sequence[bytes]], object]) -> None:

@@ -61,9 +61,8 @@ class RecordedProgram:
 @dataclass
 class Recording:
     programs: dict[str, RecordedProgram] = field(default_factory=dict)  # by keys that are worked out from their texts
-    unusable: list[RecordedProgram] = field(
-        default_factory=list
-    )  # an earlier release took these, but they depend on more than their text
+    # An earlier release took these, but they depend on more than their text.
+    unusable: list[RecordedProgram] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def add(self, key: str, recorded: RecordedProgram) -> None:

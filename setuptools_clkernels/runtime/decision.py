@@ -186,9 +186,8 @@ def _key_of_text(bundle: Bundle, tree: Any, flags: list[str]) -> str:
 
     manifest, ordered = bundle.manifest, sort_defines(flags)
     for spelling in [flags] if ordered == flags else [flags, ordered]:
-        if (
-            text_key(tree.texts[tree.sources[0]], spelling)[:STEM_DIGITS] in bundle.key_prefixes
-        ):  # headers are read only if text and options match
+        stem = text_key(tree.texts[tree.sources[0]], spelling)[:STEM_DIGITS]
+        if stem in bundle.key_prefixes:  # headers are read only if text and options match
             # Release 0.1 did not run `checked_key` when it built, so it is run now.
             checker = None if manifest.release else flattener()
             key: str = checker.checked_key(tree, spelling) if checker else tree_key(tree, spelling)

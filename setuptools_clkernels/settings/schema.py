@@ -1,4 +1,4 @@
-"""Returns validate-pyproject the JSON schema of [tool.clkernels]."""
+"""Gives validate-pyproject the JSON schema of [tool.clkernels]."""
 
 import json
 from importlib import resources

@@ -17,7 +17,7 @@ from ...settings.config import Config
 
 
 def pass_over_kernel_folders(distribution: Distribution, config: Config) -> None:
-    """Return this one distribution a discovery that passes over top folders without Python."""
+    """Give this one distribution a discovery that passes over top folders without Python."""
 
     class Discovery(ConfigDiscovery):
         def __call__(self, *args: Any, **kwargs: Any) -> None:

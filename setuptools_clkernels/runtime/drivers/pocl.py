@@ -15,10 +15,8 @@ CLASS_FEATURES = {
     SKYLAKE_AVX512: f"{_AVX2} AVX512F AVX512CD AVX512VL AVX512BW AVX512DQ",
     ARMV8: "NEON ASIMD",
 }
-TARGETS = {
-    "x86-64-v3": (HASWELL, "AVX2"),
-    "x86-64-v4": (SKYLAKE_AVX512, "AVX-512"),
-}  # with each, its CPU and what it needs
+# With each target, its class of CPU and what that needs.
+TARGETS = {"x86-64-v3": (HASWELL, "AVX2"), "x86-64-v4": (SKYLAKE_AVX512, "AVX-512")}
 
 
 class PoCL(Driver):
@@ -118,7 +116,7 @@ def covers(cpu_class: str, features: list[str]) -> bool:
 
 def _named(cpu_target: str) -> str:
     """Debian's PoCL for Arm names no CPU, so LLVM compiles for the first release of the architecture."""
-    return cpu_target.replace("(null)", ARMV8 if "aarch64" in cpu_target else "(null)")
+    return cpu_target.replace("(null)", ARMV8) if "aarch64" in cpu_target else cpu_target
 
 
 def cache_folder() -> str:
