@@ -67,9 +67,9 @@ show(outcomes, len(cl._clkernels_providers))"""
 @pytest.mark.parametrize("harm", ["manifest.json", "keys.py", "__init__.py"])
 def test_a_damaged_pack_warns_once_and_stops_nothing(packs, environment, harm):
     environment.uv("install", *packs)
-    (environment.packages / "_clkernels_pack_app_kernels_1/_clkernels" / harm).write_text(
-        "{ not what it was"
-    )
+    damaged = environment.packages / "_clkernels_pack_app_kernels_1/_clkernels" / harm
+    damaged.unlink()  # uv may have installed the two packs' equal files as hard links to one
+    damaged.write_text("{ not what it was")
     assert environment.run("pass").stderr == ""
     code = f"{USE}show([kind(cl.Program(ctx, {kernel(2)!r}).build()) for _ in 'ab'])"
     done = environment.run(code, *(["-Werror::UserWarning"] if harm == "manifest.json" else []))
