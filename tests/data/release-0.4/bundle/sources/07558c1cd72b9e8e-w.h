@@ -1,0 +1,3 @@
+#pragma once
+#include_next <w.h>
+#define V (W + 1)
