@@ -39,8 +39,8 @@ from .plan.planner import inputs, make_plan
 from .plan.programs import Plan
 from .plan.recording import is_recording, list_recording
 from .project import PackRequest, Project
-from .runtime.includes import pyopencl_folders
 from .runtime.manifest import MANIFEST, Binary, Manifest
+from .runtime.source.includes import pyopencl_folders
 from .settings.config import Config
 from .settings.environment import job_count
 from .settings.pyproject import dig

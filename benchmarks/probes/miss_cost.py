@@ -20,7 +20,7 @@ costs = {"intercept() itself, once": time.perf_counter() - started}
 def cost(text, options, header, reason):
     Path("own.h").write_text(header)
     sys.modules[
-        "pkg._clkernels.keys"
+        "pkg._clkernels.source.keys"
     ]._text_digest.cache_clear()  # as if this text had not been seen
     program = cl.Program(context, text.encode().decode())
     started = time.perf_counter()

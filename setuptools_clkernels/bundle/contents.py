@@ -14,8 +14,8 @@ from ..plan.folders import SIGNATURE
 from ..plan.programs import Declared, Plan
 from ..plan.recording import RecordedProgram
 from ..runtime.dynamic import with_any_defines
-from ..runtime.editable import table_checksum
 from ..runtime.manifest import FORMAT, GENERATOR, MANIFEST, NATIVE, checksum, entry_checksum
+from ..runtime.source.editable import table_checksum
 
 _ENTRY_POINT = f"""
 

@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import BuildError
 from ..plan.programs import Program
 from ..runtime.manifest import checksum
-from ..runtime.variants import define_lines
+from ..runtime.source.variants import define_lines
 from .cache import Cache
 from .diagnostics import tidy
 from .drivers.base import Compiler

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from ..errors import BuildError
 from ..plan.programs import Program
-from ..runtime.drivers import driver_of, driver_of_target
+from ..runtime.drivers import driver_of
 from ..runtime.drivers.base import Driver, Target
 from ..runtime.manifest import checksum
 from ..settings.config import Config
+from ..settings.targets import driver_of_target
 from . import devices
 from .devices import Device, DeviceList
 from .drivers.amd.targets import AmdToolchain

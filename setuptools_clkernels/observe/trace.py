@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..compiler.drivers.pocl.compiler import cache_warning
-from ..runtime.drivers.pocl_archive import GENERIC
+from ..runtime.drivers.pocl.archive import GENERIC
 from ..runtime.origin import Code
 from ..runtime.wording import named_kernels
 from ..settings.config import Launch

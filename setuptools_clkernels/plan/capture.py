@@ -5,10 +5,10 @@ This runs inside the recorded command, so it imports only the runtime.
 
 from typing import Any
 
-from ..runtime.directives import HAS_INCLUDE, as_text, scan
 from ..runtime.errors import SourceError
-from ..runtime.includes import TEXT, DiskSources, Sources
-from ..runtime.keys import (
+from ..runtime.source.directives import HAS_INCLUDE, as_text, scan
+from ..runtime.source.includes import TEXT, DiskSources, Sources
+from ..runtime.source.keys import (
     Options,
     checked_key,
     options_in_force,
@@ -16,7 +16,7 @@ from ..runtime.keys import (
     sources_key,
     without_paths,
 )
-from ..runtime.tree import MARK
+from ..runtime.source.tree import MARK
 
 
 def capture(source: str | bytes, options: Options) -> tuple[str, dict[str, Any], list[str]]:

@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 
 from ..errors import ConfigError
 from ..runtime.errors import SourceError
-from ..runtime.includes import DiskSources
-from ..runtime.keys import checked_key, is_plain, sort_defines, sources_key
-from ..runtime.variants import axes
+from ..runtime.source.includes import DiskSources
+from ..runtime.source.keys import checked_key, is_plain, sort_defines, sources_key
+from ..runtime.source.variants import axes
 from ..runtime.wording import suggest
 from ..settings.config import Config, ProgramTable
 from ..settings.pyproject import TABLE

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..errors import ConfigError
-from ..runtime.directives import kernel_names
+from ..runtime.source.directives import kernel_names
 from ..runtime.wording import suggest
 from .programs import Plan
 

@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import ConfigError, Error
-from ..runtime.assemble import Assembled, assemble
-from ..runtime.drivers import driver_of_target
 from ..runtime.errors import SourceError
-from ..runtime.includes import pyopencl_folders
-from ..runtime.keys import sort_defines, sources_key, text_key, without_paths
-from ..runtime.tree import MARK
-from ..runtime.variants import define_lines, label, split_define_lines
+from ..runtime.source.assemble import Assembled, assemble
+from ..runtime.source.includes import pyopencl_folders
+from ..runtime.source.keys import sort_defines, sources_key, text_key, without_paths
+from ..runtime.source.tree import MARK
+from ..runtime.source.variants import define_lines, label, split_define_lines
 from ..settings.config import Config, Launch
 from ..settings.pyproject import TABLE
+from ..settings.targets import driver_of_target
 from . import dynamic, patterns, recording
 from .declarations import Declaration, declarations
 from .folders import is_own_file

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
 
-from ..runtime.assemble import Assembled
-from ..runtime.drivers import family_of
 from ..runtime.drivers.base import TARGET, Target
-from ..runtime.includes import Sources
-from ..runtime.tree import Tree
+from ..runtime.source.assemble import Assembled
+from ..runtime.source.includes import Sources
+from ..runtime.source.tree import Tree
 from ..settings.config import Launch
+from ..settings.targets import family_of
 from .declarations import Declaration
 from .recording import HOST, RecordedProgram
 

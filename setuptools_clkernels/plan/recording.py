@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import BuildError
-from ..runtime.directives import kernel_names
-from ..runtime.drivers import driver_of_target
 from ..runtime.errors import SourceError
-from ..runtime.includes import TEXT, Sources
-from ..runtime.keys import checked_key, sort_defines, sources_key
 from ..runtime.manifest import checksum
+from ..runtime.source.directives import kernel_names
+from ..runtime.source.includes import TEXT, Sources
+from ..runtime.source.keys import checked_key, sort_defines, sources_key
 from ..settings.config import Config, Launch
 from ..settings.pyproject import TABLE
+from ..settings.targets import driver_of_target
 from . import patterns
 
 KIND = "setuptools-clkernels recording"

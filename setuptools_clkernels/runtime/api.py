@@ -159,7 +159,7 @@ class Kernels:
             import pyopencl  # noqa: F401
         except ImportError:
             return Interception(None)
-        from .intercept import start
+        from .patches.intercept import start
 
         return Interception(start(self._loader))
 

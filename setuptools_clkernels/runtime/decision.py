@@ -4,13 +4,14 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from . import dynamic, internals
+from . import dynamic
 from .drivers import differences, driver_of
 from .drivers.base import DeviceInfo, Refused
 from .errors import BundleError, UsageError
 from .lookup import Replay, Request, find_keys
 from .manifest import TIERS, Binary
 from .origin import Code, Miss, Origin
+from .patches import internals
 from .reader import Bundle, Variant
 
 
@@ -122,7 +123,7 @@ def label(bundle: Bundle, request: Request) -> str:
         return request.label
     if isinstance(request, Replay):
         return str(bundle.manifest.recorded.get(request.key) or bundle.report[request.key]["label"])
-    from .directives import kernels_in_words
+    from .source.directives import kernels_in_words
 
     return f"the program with {kernels_in_words(request.source)}"
 

@@ -6,13 +6,20 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .directives import code_of, kernel_names, kernels_in_words
 from .dynamic import defines_of, other_numbers
 from .errors import BundleError, SourceError
-from .includes import TEXT, Sources
-from .keys import STEM_DIGITS, TEXT_DIGITS, checked_key, sort_defines, text_key, without_paths
 from .origin import Code, Explanation
 from .reader import Bundle
+from .source.directives import code_of, kernel_names, kernels_in_words
+from .source.includes import TEXT, Sources
+from .source.keys import (
+    STEM_DIGITS,
+    TEXT_DIGITS,
+    checked_key,
+    sort_defines,
+    text_key,
+    without_paths,
+)
 
 VARYING_TEXT = (
     "The same words come in another order. If the text changes from run to run, as when a "

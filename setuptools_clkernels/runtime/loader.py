@@ -9,13 +9,14 @@ from typing import Any
 
 import pyopencl as cl
 
-from . import drivers, hits, internals
+from . import drivers
 from .decision import Candidate, Decision, decide, label, mode
 from .drivers.base import CacheFull, Refused
 from .errors import DamagedBinaryWarning, Error, MissError, UsageError
-from .internals import DECIDED, shared
 from .lookup import Request, Text
 from .origin import ORIGIN, Code, Origin, log, nearer
+from .patches import hits, internals
+from .patches.internals import DECIDED, shared
 from .reader import Bundle, Variant
 
 Source = Callable[[], str | bytes]  # gives a program's text, which a hit seldom needs

@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from . import dynamic, internals
+from . import dynamic
 from .drivers import driver_of
 from .drivers.base import DeviceInfo
 from .errors import SourceError
 from .origin import Code, Explanation, Miss
+from .patches import internals
 from .reader import Bundle, Variant
 
 
@@ -36,9 +37,9 @@ def find_keys(bundle: Bundle, request: Request, devices: Sequence[DeviceInfo]) -
         yield from _keys_of_variant(bundle, request, devices)
         return
     # A hit of `kernels.program` needs none of these, so they are imported only now.
-    from .directives import as_text
-    from .includes import TEXT, DiskSources, Sources
-    from .keys import options_in_force
+    from .source.directives import as_text
+    from .source.includes import TEXT, DiskSources, Sources
+    from .source.keys import options_in_force
 
     try:
         if isinstance(request, Text):
@@ -72,7 +73,7 @@ def _keys_of_variant(
             raise Miss(Code.UNMET_REQUIREMENT, reason)
     _check_no_options_are_added()
     if bundle.editable_root():
-        from .keys import text_key
+        from .source.keys import text_key
 
         listed = variant if variant.key else Variant("", program, program.variants[0])
         if text_key(bundle.source(listed), program.options) != listed.key:
@@ -81,7 +82,7 @@ def _keys_of_variant(
     if variant.key:
         yield variant.key, {}
     elif bundle.manifest.recorded:  # a recorded command may have asked for this variant
-        from .keys import text_key
+        from .source.keys import text_key
 
         key = text_key(bundle.source(variant), program.options)
         if key in bundle.manifest.binaries:
@@ -98,8 +99,8 @@ def _keys_of_variant(
 
 def _keys_of_declared_text(bundle: Bundle, text: str, flags: list[str]) -> Iterator[Match]:
     """Match the text of another bundle's variant, which starts with its #define lines."""
-    from .keys import text_key
-    from .variants import define_lines, split_define_lines
+    from .source.keys import text_key
+    from .source.variants import define_lines, split_define_lines
 
     defines, body = split_define_lines(text)
     for names in [[], *_dynamic_names(bundle)]:
@@ -110,7 +111,7 @@ def _keys_of_declared_text(bundle: Bundle, text: str, flags: list[str]) -> Itera
 
 
 def _keys_of_text(bundle: Bundle, sources: Any, flags: list[str]) -> Iterator[Match]:
-    from .keys import STEM_DIGITS, checked_key, is_plain, sort_defines, sources_key, text_key
+    from .source.keys import STEM_DIGITS, checked_key, is_plain, sort_defines, sources_key, text_key
 
     ordered, are_plain = sort_defines(flags), all(map(is_plain, flags))
     spellings: list[tuple[list[str], dict[str, int]]] = [(flags, {})]

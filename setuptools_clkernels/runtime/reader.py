@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
-from . import variants
 from .errors import BundleError, SourceError, UsageError
 from .manifest import MANIFEST, Binary, DeclaredProgram, File, Manifest, checksum, damaged
+from .source import variants
 from .wording import suggest
 
 
@@ -86,7 +86,7 @@ class Bundle:
 
         Format 1 pasted headers in another way, so its variants answer to today's keys too.
         """
-        from .keys import text_key
+        from .source.keys import text_key
 
         aliases = dict(self.manifest.aliases)
         for variant in self.listed_variants() if self.manifest.format == 1 else ():
@@ -97,7 +97,7 @@ class Bundle:
     @cached_property
     def key_prefixes(self) -> set[str]:
         """Return how the keys begin, for each known text, and for each with its options."""
-        from .keys import STEM_DIGITS, TEXT_DIGITS
+        from .source.keys import STEM_DIGITS, TEXT_DIGITS
 
         keys = (*self.manifest.binaries, *self.aliases)
         return {key[:digits] for key in keys for digits in (TEXT_DIGITS, STEM_DIGITS)}
@@ -122,7 +122,7 @@ class Bundle:
 
     def assembled(self, variant: Variant) -> Any:
         """Return a variant's `Assembled`, from the project's files if the bundle is editable."""
-        from .assemble import assemble_declared  # a hit has no need of it
+        from .source.assemble import assemble_declared  # a hit has no need of it
 
         if variant.assembled is None:
             root = self.editable_root()
@@ -134,7 +134,7 @@ class Bundle:
         """Return the project's folder, if the bundle was built in place and is still there."""
         if not self.manifest.project:
             return None
-        from .editable import project_root
+        from .source.editable import project_root
 
         return project_root(self.path, self.manifest.project)
 

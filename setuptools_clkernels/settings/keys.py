@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from ..errors import ConfigError
-from ..runtime.drivers import DRIVERS, driver_of_target
 from ..runtime.errors import UsageError
-from ..runtime.keys import reads_files, split_options
-from ..runtime.variants import spell
+from ..runtime.source.keys import reads_files, split_options
+from ..runtime.source.variants import spell
 from ..runtime.wording import suggest
 from .config import EVERY_KERNEL, Launch
+from .targets import DRIVERS, driver_of_target
 
 _MACRO = "[A-Za-z_][A-Za-z0-9_]*"
 _REQUIREMENT = r"images|(cl|cles)_\w+"

@@ -8,8 +8,8 @@ import installed
 import pytest
 from support import NO_LINKER, Project, kernel, on_a_small_disk, run
 
-from setuptools_clkernels.runtime.drivers import pocl_archive
 from setuptools_clkernels.runtime.drivers.pocl import PoCL
+from setuptools_clkernels.runtime.drivers.pocl import archive as pocl_archive
 
 TABLE = """
 files = ["pkg/*.cl"]
@@ -248,7 +248,8 @@ def test_a_hit_syncs_nothing(site):
 
 def test_bound_binaries_have_folders_of_their_own_and_leave_nothing_unused(site):
     code = """
-        from pkg._clkernels import drivers, hits
+        from pkg._clkernels import drivers
+        from pkg._clkernels.patches import hits
         driver, values = drivers.DRIVERS[0], iter(range(1000))
         patched = driver.patched
         def bind(binary, *identities):  # as if a value were written

@@ -12,7 +12,7 @@ from setuptools_clkernels import api
 from setuptools_clkernels.compiler.drivers.pocl import archive as pocl_archive
 from setuptools_clkernels.compiler.drivers.pocl import compiler as pocl
 from setuptools_clkernels.compiler.drivers.pocl import shapes as pocl_shapes
-from setuptools_clkernels.runtime.drivers.pocl_archive import UnknownFormat
+from setuptools_clkernels.runtime.drivers.pocl.archive import UnknownFormat
 
 TWO = (
     kernel(1, "a")
@@ -102,7 +102,7 @@ def test_an_archive_of_an_unknown_format_ships_unchanged_with_a_warning(project)
     code = f"""
         import os
         from setuptools_clkernels import cli
-        from setuptools_clkernels.runtime.drivers import pocl_archive
+        from setuptools_clkernels.runtime.drivers.pocl import archive as pocl_archive
         pocl_archive.FOLDER_AT.clear()
         os.chdir({str(project.root)!r})
         assert cli.main(["build"]) == 0
@@ -128,7 +128,7 @@ def test_a_cut_archive_is_not_edited(bundled):
 
 # Gives PoCL a CPU that doesn't go with its built-in functions.
 MISMATCHED_CPU = """
-from setuptools_clkernels.runtime.drivers import pocl_library
+from setuptools_clkernels.runtime.drivers.pocl import library as pocl_library
 pocl_library.patch_cpu_name = lambda device: pocl_library.set_cpu(device, "core2")
 """
 

@@ -44,7 +44,7 @@ print((kinds[0], sine_is_right(hit), kinds[1], miss.kernel_names))"""
 DETECTED_AS = f"""
 import os, glob, numpy as np, pyopencl as cl
 from pkg._clkernels import kernels
-from pkg._clkernels.drivers import pocl_library as repair
+from pkg._clkernels.drivers.pocl import library as repair
 {SINE_IS_RIGHT}
 device = cl.get_platforms()[0].get_devices()[0]
 ctx, has_avx512 = cl.Context([device]), device.native_vector_width_float == 16

@@ -8,7 +8,7 @@ import pytest
 from support import Project, kernel
 
 from setuptools_clkernels.runtime import load, loader
-from setuptools_clkernels.runtime.keys import sort_defines
+from setuptools_clkernels.runtime.source.keys import sort_defines
 
 TEXT = '#include "v.h"\nint one(void) { return 1; }\nint two(void) { return 2; }\n' + kernel(
     "V + A + B", "scale"

@@ -64,7 +64,7 @@ show(outcomes, len(cl._clkernels_providers))"""
     assert snapshot(environment.packages) == before
 
 
-@pytest.mark.parametrize("harm", ["manifest.json", "keys.py", "__init__.py"])
+@pytest.mark.parametrize("harm", ["manifest.json", "source/keys.py", "__init__.py"])
 def test_a_damaged_pack_warns_once_and_stops_nothing(packs, environment, harm):
     environment.uv("install", *packs)
     damaged = environment.packages / "_clkernels_pack_app_kernels_1/_clkernels" / harm

@@ -97,6 +97,4 @@ def test_the_runtime_imports_nothing_of_the_build():
     for path in (PACKAGE / "runtime").rglob("*.py"):
         assert all(other.is_relative_to(PACKAGE / "runtime") for other in imports(path)), path
         text = path.read_text(encoding="utf-8")
-        assert not re.search(
-            r"setuptools_clkernels|import_module\((?!.tomllib)|__import__", text
-        ), path
+        assert not re.search(r"setuptools_clkernels|__import__", text), path

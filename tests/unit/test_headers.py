@@ -35,9 +35,9 @@ from setuptools_clkernels.errors import BuildError
 from setuptools_clkernels.plan import recording
 from setuptools_clkernels.plan.capture import capture
 from setuptools_clkernels.runtime import SourceError, load
-from setuptools_clkernels.runtime.assemble import assemble
-from setuptools_clkernels.runtime.includes import DiskSources, pyopencl_folders
-from setuptools_clkernels.runtime.keys import text_key
+from setuptools_clkernels.runtime.source.assemble import assemble
+from setuptools_clkernels.runtime.source.includes import DiskSources, pyopencl_folders
+from setuptools_clkernels.runtime.source.keys import text_key
 from setuptools_clkernels.settings.pyproject import tomllib
 
 CASES = tomllib.loads((DATA / "inputs/cases.toml").read_text())

@@ -10,9 +10,9 @@ from setuptools_clkernels import api, cli
 from setuptools_clkernels.errors import Error
 from setuptools_clkernels.plan.kernel_names import check_kernel_names
 from setuptools_clkernels.plan.planner import make_plan
-from setuptools_clkernels.runtime.drivers import DRIVERS
 from setuptools_clkernels.settings.config import Launch
 from setuptools_clkernels.settings.schema import load_schema
+from setuptools_clkernels.settings.targets import DRIVERS
 
 FILES = 'files = ["pkg/*.cl"]\n'
 PROGRAM = FILES + "[tool.clkernels.programs.k]\n"

@@ -9,11 +9,11 @@ from contextlib import suppress
 
 from ...errors import BuildError
 from ...plan.programs import Program
-from ...runtime.directives import code_of
 from ...runtime.drivers import intel
 from ...runtime.drivers.base import TARGET, Target, version
 from ...runtime.drivers.intel import FAMILIES, IP, IntelGpu
-from ...runtime.keys import is_plain
+from ...runtime.source.directives import code_of
+from ...runtime.source.keys import is_plain
 from ...settings.config import Config
 from ..process.job import Job, JobFailed, TimedOut
 from ..process.worker import EXPORT, SOURCE, DoesNotCompile, Kernel

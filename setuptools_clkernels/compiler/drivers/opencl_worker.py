@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...runtime.drivers import describe, identify, pocl_library, prepare
+from ...runtime.drivers import describe, identify, prepare
 from ...runtime.drivers.base import Identity
+from ...runtime.drivers.pocl import library as pocl_library
 from ..process.worker import EXPORT, SOURCE, DoesNotCompile, Kernel, enter_job_folder
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...runtime.drivers import DRIVERS
+from ...settings.targets import DRIVERS
 from .worker import REPLY, REQUEST, DoesNotCompile
 from .workspace import Watch, Workspace
 

@@ -8,7 +8,9 @@ from typing import Any
 
 import pyopencl as cl
 
-from ...runtime import drivers, internals
+from ...runtime import drivers
+from ...runtime.patches import internals
+from ...settings.targets import family_of
 from . import events
 
 # These are the arguments of `settings.config.Launch.of`, which this process may be unable to
@@ -79,4 +81,4 @@ def before_compiling(folder: str, program: cl.Program) -> list[cl.Device]:
 def gpu_families(devices: Iterable[cl.Device]) -> list[str]:
     """Return the families of the GPUs in `devices`."""
     gpus = [device for device in devices if device.type & cl.device_type.GPU]
-    return sorted({drivers.family_of(gpu.platform.name) for gpu in gpus})
+    return sorted({family_of(gpu.platform.name) for gpu in gpus})

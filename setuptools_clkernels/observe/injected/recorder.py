@@ -10,8 +10,8 @@ from typing import Any
 import pyopencl as cl
 
 from ...plan.capture import capture
-from ...runtime import internals
 from ...runtime.errors import SourceError
+from ...runtime.patches import internals
 from . import emulation, events, hooks, pack_name
 
 _PYOPENCL_HEADERS = os.path.join(os.path.realpath(os.path.dirname(cl.__file__)), "")

@@ -20,8 +20,8 @@ from typing import Any
 
 import pyopencl as cl
 
-from ...runtime import internals
 from ...runtime.origin import ORIGIN, Code, log
+from ...runtime.patches import internals
 from . import events, hooks
 
 _PLUMBING = ("pyopencl", "pytools", "setuptools_clkernels", "functools", "contextlib")

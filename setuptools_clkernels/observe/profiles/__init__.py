@@ -13,10 +13,10 @@ from typing import Any
 from ...compiler.drivers.opencl_worker import KERNEL_QUERIES
 from ...errors import ConfigError
 from ...plan.recording import HOST
-from ...runtime.drivers import driver_of_target, family_of
 from ...runtime.drivers.amd import AmdGpu
 from ...runtime.drivers.base import CPU
 from ...runtime.wording import suggest
+from ...settings.targets import driver_of_target, family_of
 
 _FOLDER = Path(__file__).parent
 _MAX_SIZE = 16 << 20

@@ -40,16 +40,6 @@ def prepare(device: ClDevice) -> None:
         driver.prepare(device)
 
 
-def driver_of_target(name: str) -> Driver | None:
-    """Return the driver that has a target such as "sm_86", or None if there is no such target."""
-    return next((driver for driver in DRIVERS if driver.has_target(name)), None)
-
-
-def family_of(platform: str) -> str:
-    """Return a platform's family of GPUs, such as "nvidia". Any other platform is its own."""
-    return next((driver.family for driver in DRIVERS if platform in driver.platforms), platform)
-
-
 def differences(built: Identity, here: Identity, tier: str) -> list[str]:
     """Return the reasons why a binary for `built` must not be given to the device `here`."""
     driver = driver_of(here)

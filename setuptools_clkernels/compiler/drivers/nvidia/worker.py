@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ....runtime.drivers.pocl_library import library_at
+from ....runtime.drivers.pocl.library import library_at
 from ...process.worker import EXPORT, SOURCE, DoesNotCompile
 
 # The driver passes these. Without -nv-m64 the code is 32-bit, and doubles silently become floats.

@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from ....runtime.drivers.pocl_archive import IR, PICKS, Archive, Files, field, shape_of, with_folder
-from ....runtime.drivers.pocl_archive import parse as parse
+from ....runtime.drivers.pocl.archive import IR, PICKS, Archive, Files, field, shape_of, with_folder
+from ....runtime.drivers.pocl.archive import parse as parse
 from ....runtime.manifest import checksum
 
 PLACEHOLDER = "placeholder"  # a file that marks a shape's library as one that does nothing

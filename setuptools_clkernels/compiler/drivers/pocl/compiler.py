@@ -19,9 +19,9 @@ import psutil
 from ....plan.programs import Program
 from ....runtime.drivers.base import Identity, version
 from ....runtime.drivers.pocl import PATCHED_CPU
-from ....runtime.drivers.pocl_archive import GENERIC, Archive, UnknownFormat
-from ....runtime.drivers.pocl_cache import cache_folder
-from ....runtime.drivers.pocl_library import ARMV8, CLASS_FEATURES, covers
+from ....runtime.drivers.pocl.archive import GENERIC, Archive, UnknownFormat
+from ....runtime.drivers.pocl.cache import cache_folder
+from ....runtime.drivers.pocl.library import ARMV8, CLASS_FEATURES, covers
 from ....settings.config import Config
 from ...devices import Device
 from ...process.job import Job, JobFailed, TimedOut

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ....plan.programs import Program
-from ....runtime.drivers.pocl_archive import SMALL_GRID
+from ....runtime.drivers.pocl.archive import SMALL_GRID
 from ....settings.config import Launch
 from ...devices import Device
 from ...parallel import Progress, in_parallel

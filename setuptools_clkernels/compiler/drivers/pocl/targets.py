@@ -10,8 +10,8 @@ from pathlib import Path
 from ....plan.programs import Program
 from ....runtime.drivers import pocl as rules
 from ....runtime.drivers.base import TARGET, Target
-from ....runtime.drivers.pocl_archive import UnknownFormat
-from ....runtime.drivers.pocl_library import ARMV8, CLASS_FEATURES, HASWELL, SKYLAKE_AVX512, covers
+from ....runtime.drivers.pocl.archive import UnknownFormat
+from ....runtime.drivers.pocl.library import ARMV8, CLASS_FEATURES, HASWELL, SKYLAKE_AVX512, covers
 from ....settings.config import Config
 from ... import devices
 from ...process.job import Call, Job, JobFailed

@@ -13,9 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ....runtime.drivers import pocl_library
 from ....runtime.drivers.base import Identity
-from ....runtime.drivers.pocl_archive import GENERIC, SMALL_GRID
+from ....runtime.drivers.pocl import library as pocl_library
+from ....runtime.drivers.pocl.archive import GENERIC, SMALL_GRID
 from ....settings.config import EVERY_KERNEL
 from ...process.worker import EXPORT, Kernel
 from .. import opencl_worker

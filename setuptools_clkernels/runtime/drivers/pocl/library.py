@@ -12,7 +12,7 @@ import functools
 import os
 import sys
 
-from .base import ClDevice, cpu_features
+from ..base import ClDevice, cpu_features
 
 with contextlib.suppress(ImportError):  # Python can be built without it
     import ctypes

@@ -3,12 +3,13 @@
 import sys
 from importlib.util import source_hash
 
-from . import pocl_archive, pocl_library
-from .base import CPU, TARGET, ClDevice, Create, Driver, Identity, LaunchCheck, cpu_identity
-from .pocl_archive import MAGIC as MAGIC
-from .pocl_archive import folder_of, is_known, with_folder
-from .pocl_cache import PRIVATE, CachedProgram
-from .pocl_library import ARMV8, HASWELL, SKYLAKE_AVX512
+from ..base import CPU, TARGET, ClDevice, Create, Driver, Identity, LaunchCheck, cpu_identity
+from . import archive as pocl_archive
+from . import library as pocl_library
+from .archive import MAGIC as MAGIC
+from .archive import folder_of, is_known, with_folder
+from .cache import PRIVATE, CachedProgram
+from .library import ARMV8, HASWELL, SKYLAKE_AVX512
 
 # For each target, its class of CPU and what that needs.
 TARGETS = {"x86-64-v3": (HASWELL, "AVX2"), "x86-64-v4": (SKYLAKE_AVX512, "AVX-512")}

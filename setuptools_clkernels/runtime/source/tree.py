@@ -16,11 +16,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from ..errors import SourceError
+from ..manifest import checksum
 from .directives import HAS_INCLUDE, as_text, header_names, scan
-from .errors import SourceError
 from .includes import NEXT, Sources, spellings
 from .keys import is_plain
-from .manifest import checksum
 from .paste import line_directive
 
 MARK = "// clkernels reads this program from the tree "  # and the tree's checksum

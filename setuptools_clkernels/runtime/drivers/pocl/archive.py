@@ -8,7 +8,7 @@ https://github.com/pocl/pocl/blob/v7.1/lib/CL/pocl_binary.c#L685
 import struct
 from typing import NamedTuple
 
-from .base import Refused
+from ..base import Refused
 
 MAGIC = b"poclbin\0"
 # Where the header names the cache folder, by format: PoCL 1.8 and 3.0, 3.1, 4.0 to 7.1, and 7.2.

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, NoReturn
 
 import pyopencl
 
-from .decision import Candidate
-from .drivers import driver_of
-from .drivers.base import LaunchCheck
-from .errors import UsageError
+from ..decision import Candidate
+from ..drivers import driver_of
+from ..drivers.base import LaunchCheck
+from ..errors import UsageError
+from ..origin import ORIGIN, Code, Origin
 from .internals import source_of
 from .launches import check_launches
-from .origin import ORIGIN, Code, Origin
 
 cl: Any = pyopencl  # whose stubs don't allow for patches
 _INFO = pyopencl.program_info

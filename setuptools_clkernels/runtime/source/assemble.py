@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from ..errors import SourceError
+from ..manifest import DeclaredProgram
 from .directives import (
     FILE_WORDS,
     HEADER_NAME,
@@ -18,10 +20,8 @@ from .directives import (
     without_literals,
     words_used,
 )
-from .errors import SourceError
 from .includes import DiskSources, Sources
 from .keys import options_in_force
-from .manifest import DeclaredProgram
 from .paste import NeedsTree, paste
 from .tree import Tree
 

@@ -15,10 +15,11 @@ import shutil
 import time
 import weakref
 
-from ..errors import Error
-from . import pocl_archive, pocl_library
-from .base import CacheFull, ClDevice, Create, Launch, Refused
-from .pocl_archive import GENERIC, PICKS, SMALL_GRID, Archive, Files, shape_of, with_folder
+from ...errors import Error
+from ..base import CacheFull, ClDevice, Create, Launch, Refused
+from . import archive as pocl_archive
+from . import library as pocl_library
+from .archive import GENERIC, PICKS, SMALL_GRID, Archive, Files, shape_of, with_folder
 
 PRIVATE = "private/"  # starts the name of a folder that is removed with its program
 _ROOM_TO_COMPILE = 256 << 10  # bytes that a launch may need, besides twice the size of the IR

@@ -11,10 +11,10 @@ from typing import Any
 
 import pyopencl
 
-from .drivers.base import LaunchCheck
-from .errors import Error
+from ..drivers.base import LaunchCheck
+from ..errors import Error
+from ..origin import log
 from .internals import shared, shared_lock
-from .origin import log
 
 cl: Any = pyopencl  # whose stubs don't allow for patches
 _ENQUEUE = "enqueue_nd_range_kernel"

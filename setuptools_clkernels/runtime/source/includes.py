@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 
+from ..errors import SourceError
 from .directives import HAS_INCLUDE, HEADER_NAME, as_text, check_size, scan
-from .errors import SourceError
 
 TEXT = "program.cl"  # the name of a source that was given as text
 NEXT = "next "  # stands before the spelling of an #include_next

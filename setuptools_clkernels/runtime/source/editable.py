@@ -5,8 +5,8 @@ import os
 import sys
 from collections.abc import Mapping
 
-from .errors import SourceError
-from .manifest import checksum
+from ..errors import SourceError
+from ..manifest import checksum
 
 # The keys of the table that say what a program computes. The others only choose binaries.
 _SOURCE_KEYS = ("files", "exclude", "programs", "sources", "include-dirs", "options", "defines")

@@ -9,11 +9,12 @@ from typing import Any
 
 import pyopencl as cl
 
-from . import internals, keys  # noqa: F401 - the bundle might be gone at the first build
-from .decision import mode
+from ..decision import mode
+from ..loader import Loader
+from ..origin import ORIGIN
+from ..source import keys  # noqa: F401 - the bundle might be gone at the first build
+from . import internals
 from .internals import DECIDED, shared
-from .loader import Loader
-from .origin import ORIGIN
 
 
 def start(loader: Loader) -> Callable[[], None]:

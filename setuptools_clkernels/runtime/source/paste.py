@@ -8,6 +8,7 @@ this raises NeedsTree, and `tree.py` lets the compiler read the files.
 import re
 from collections import Counter
 
+from ..errors import SourceError
 from .directives import (
     FILE_WORDS,
     HEADER_NAME,
@@ -19,7 +20,6 @@ from .directives import (
     scan,
     words_used,
 )
-from .errors import SourceError
 from .includes import AmbiguousInclude, Sources
 
 MAX_DEPTH = 200  # clang's own limit

@@ -10,9 +10,9 @@ import shlex
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from . import internals
+from ..errors import SourceError
+from ..patches import internals
 from .directives import FILE_WORDS, HAS_INCLUDE, code_of, reads_files_in_assembly, words_used
-from .errors import SourceError
 from .includes import Sources, pyopencl_folders
 
 # A key starts with a hash of the main text, and goes on with one of the options. So most misses

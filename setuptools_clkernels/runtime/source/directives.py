@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from .errors import SourceError
-from .wording import named_kernels
+from ..errors import SourceError
+from ..wording import named_kernels
 
 MAX_SIZE = 64 << 20  # of one file, and of a program with its headers pasted in
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from .errors import UsageError
+from ..errors import UsageError
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*(?:\([\w,. ]*\))?"  # with the parameters of a function-like macro
 _DEFINE_LINE = re.compile(rf"#define ({_NAME}) (.*)\n")
