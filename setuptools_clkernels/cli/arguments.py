@@ -16,6 +16,7 @@ _COMMANDS = {
     "record": "run a command, and record the programs that it builds and how it launches them",
     "trace": "run a command, then show what compiled, why, where, and how long it took",
     "pack": "write a wheel that holds only a bundle, and switches itself on",
+    "compilers": "fetch, list or remove the compilers that build for other machines",
 }
 _VERBOSE = ("-v", "--verbose")
 _COMMAND_HELP = "the command and its arguments, after --"
@@ -55,7 +56,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     version = f"setuptools-clkernels {__version__}"
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="module")
-    devices, check, build, inspect, record, trace, pack = (
+    devices, check, build, inspect, record, trace, pack, compilers = (
         commands.add_parser(name, help=summary, description=summary)
         for name, summary in _COMMANDS.items()
     )
@@ -82,6 +83,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     trace.add_argument("--require-hits", action="store_true", help="fail if anything compiled")
     trace.add_argument("command", nargs="+", metavar="COMMAND", help=_COMMAND_HELP)
     _add_pack_options(pack)
+    _add_compilers_actions(compilers)
     return parser, dict(commands.choices)
 
 
@@ -122,6 +124,16 @@ def _add_pack_options(pack: argparse.ArgumentParser) -> None:
     )
     add("--timeout", type=_seconds, metavar="S", help="seconds for one program; default: 600")
     add("-w", "--wheel-dir", type=Path, default="dist", metavar="DIR", help="default: %(default)s")
+
+
+def _add_compilers_actions(compilers: argparse.ArgumentParser) -> None:
+    actions = compilers.add_subparsers(required=True, metavar="ACTION", dest="action")
+    install = actions.add_parser("install", help="fetch compilers, which every later build finds")
+    actions.add_parser("list", help="show each compiler's version and size, and whom it serves")
+    remove = actions.add_parser("remove", help="delete compilers that `install` fetched")
+    for action in (install, remove):
+        text = "nvidia, amd, intel, pocl, or one release such as pocl-7.1"
+        action.add_argument("names", nargs="+", metavar="NAME", help=text)
 
 
 def _seconds(text: str) -> float:
