@@ -52,6 +52,7 @@ def surroundings(tmp_path_factory, common):
         patch.setenv("OPENBLAS_NUM_THREADS", "1")  # or each import of numpy starts threads
         patch.setenv("XDG_CACHE_HOME", str(own / "cache"))
         patch.setenv("CLKERNELS_CACHE_DIR", str(common / "build-cache"))
+        patch.setenv("CLKERNELS_COMPILERS_DIR", str(own / "no-compilers"))
         yield
 
 

@@ -7,8 +7,8 @@ PREFIX = "_clkernels_auto_"  # of the copy's name, in a project's own wheel
 
 
 def startup_module(folder: str) -> bytes:
-    """Return the text of `startup`, for the bundle in the package at `folder`."""
-    text = (Path(__file__).parent.parent / "runtime/patches/startup.py").read_text(encoding="utf-8")
+    """Return the text of `startup`, for the bundle in `folder`, which is seen from the copy."""
+    text = Path(__file__).with_name("startup.py").read_text(encoding="utf-8")
     return text.replace('PACKAGE = ""', f"PACKAGE = {folder!a}", 1).encode()
 
 

@@ -13,8 +13,8 @@ from ..plan.dynamic import DynamicProgram, dynamic_programs
 from ..plan.folders import SIGNATURE
 from ..plan.programs import Declared, Plan
 from ..plan.recording import RecordedProgram
-from ..runtime.dynamic import with_any_defines
 from ..runtime.manifest import FORMAT, GENERATOR, MANIFEST, NATIVE, checksum, entry_checksum
+from ..runtime.source.dynamic import with_any_defines
 from ..runtime.source.editable import table_checksum
 
 _ENTRY_POINT = f"""
@@ -23,8 +23,8 @@ _ENTRY_POINT = f"""
 from os.path import dirname as _dirname  # noqa: E402
 
 __version__ = "{__version__}"
-# In meson-python's editable installs, __path__ is no folder.
-kernels = Kernels(_dirname(__file__), __spec__.loader)
+# In meson-python's editable installs, __path__ is no folder. A zip import's loader has an archive.
+kernels = Kernels(_dirname(__file__), getattr(__spec__.loader, "archive", None))
 __all__ += ["kernels"]
 """
 

@@ -4,6 +4,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..compiler.devices import Device
 from ..compiler.drivers.general import OnDevice
@@ -12,14 +13,25 @@ from ..compiler.process.job import Job, JobFailed
 from ..compiler.process.worker import Kernel
 from ..compiler.process.workspace import Workspace
 from ..plan.folders import is_bundle
-from ..runtime.api import FOLDER, locate
-from ..runtime.decision import compatible_binaries, content_for, decide
-from ..runtime.drivers.base import Refused
-from ..runtime.errors import BundleError, SourceError
-from ..runtime.lookup import Replay, Request
-from ..runtime.manifest import MANIFEST, TIERS, Binary, File
-from ..runtime.origin import Code, Origin
+from ..runtime.api import FOLDER
+from ..runtime.declared import listed_variants
+from ..runtime.drivers.base import DeviceInfo
+from ..runtime.errors import BundleError, Miss, Refused, SourceError
+from ..runtime.explain import explain
+from ..runtime.installed import locate
+from ..runtime.lookup import (
+    Request,
+    check_no_options_are_added,
+    content_for,
+    find_choices,
+    fitting_binaries,
+)
+from ..runtime.manifest import MANIFEST, TIERS, Binary, File, Match
+from ..runtime.origin import Code, Explanation, Origin
 from ..runtime.reader import Bundle
+from ..runtime.source.includes import TEXT, Sources
+from ..runtime.source.keys import options_in_force
+from ..runtime.source.request import matches_of
 from ..settings.config import Config
 
 _WHAT_TO_NAME = "Name a wheel, a bundle's folder or an installed package."
@@ -40,8 +52,7 @@ def open_bundles(name: str) -> list[Bundle]:
     if not is_importable or path.suffix == ".whl":
         raise BundleError(f"found no bundle at {name}. {_WHAT_TO_NAME}")
     # The working directory's copy of a package has no bundle, but an installed one may.
-    folder, importer = locate(name)
-    archive = getattr(importer, "archive", None)
+    folder, archive = locate(name)
     if not archive and not Path(folder).exists():
         raise BundleError(
             f"found no bundle at {folder}. Was the package built with setuptools-clkernels?"
@@ -93,20 +104,19 @@ def examine(bundle: Bundle, here: Sequence[Device]) -> Examination:
 
     def examined(label: str, key: str, options: list[str], request: Request) -> Examined:
         kernels = report[key]["kernels"] if key in report else {}
-        origins = [(device, _origin(bundle, request, device)) for device in here]
+        origins = [(device, predict(request, device.info())) for device in here]
         return Examined(label, key, options, manifest.binaries[key], kernels, origins)
 
     programs = [
         examined(one.label, str(one.key), one.program.options, one)
-        for one in bundle.listed_variants()
+        for one in listed_variants(bundle)
     ]
     labels = manifest.recorded | {
         key: report[key]["label"] for key in manifest.dynamic.keys() & report.keys()
     }
     for key, label in sorted(labels.items(), key=lambda item: item[1]):
-        programs.append(
-            examined(label, key, recorded[key]["options"] if key in recorded else [], Replay(key))
-        )
+        options = recorded[key]["options"] if key in recorded else []
+        programs.append(examined(label, key, options, _KeyRequest(bundle, key, label)))
     return Examination(bundle, programs, list(damage.values()))
 
 
@@ -117,12 +127,45 @@ def _files(bundle: Bundle) -> Iterator[File]:
     yield from (binary.file for binaries in manifest.binaries.values() for binary in binaries)
 
 
-def _origin(bundle: Bundle, request: Request, device: Device) -> Origin:
-    """Return what the loader decides, if the driver takes what it is given."""
+class _KeyRequest:
+    """A `Request` for a recorded or a dynamic program, as its own caller would make it."""
+
+    options: Any = None
+    is_declared = False
+
+    def __init__(self, bundle: Bundle, key: str, label: str) -> None:
+        self.bundle, self._key, self.label = bundle, key, label
+
+    def source(self) -> str:
+        return str(self.bundle.recorded[self._key]["texts"][TEXT])
+
+    def matches(self, devices: Sequence[DeviceInfo]) -> list[Match]:
+        recorded = self.bundle.recorded.get(self._key)
+        if recorded:
+            sources = Sources([TEXT], recorded["texts"], recorded["links"])
+            return matches_of(self.bundle, sources, options_in_force(recorded["options"])[0])
+        # It is dynamic, or of release 0.1, which kept only the key.
+        check_no_options_are_added()
+        names = filter(None, self.bundle.manifest.dynamic.get(self._key, "").split(","))
+        return [(self._key, dict.fromkeys(names, 0))]
+
+
+def predict(request: Request, device: DeviceInfo) -> Origin:
+    """Return what the loader decides, if the driver takes the first whole binary."""
+    damage = []
     try:
-        return decide(bundle, request, [device.info()], try_load=lambda binaries: None).origin
+        for choice in find_choices(request, [device]):
+            try:
+                content_for(request.bundle, choice.binaries[0], device, choice.values)
+            except (BundleError, Refused) as error:
+                damage.append(str(error))
+            else:
+                return choice.origin(damage)
+    except Miss as miss:
+        return Origin(explain(request, *miss.args))
     except (BundleError, SourceError) as error:
-        return Origin(str(error), code=Code.DAMAGED)
+        damage.append(str(error))
+    return Origin(Explanation(Code.DAMAGED, "; ".join(damage)))
 
 
 @dataclass(frozen=True)
@@ -146,7 +189,8 @@ def load_all(
 
     def load(trial: Trial) -> str | None:
         try:
-            content = content_for(examination.bundle, trial.binary, trial.device.info())
+            zeros = dict.fromkeys(trial.binary.metadata.get("dynamic", ()), 0)
+            content = content_for(examination.bundle, trial.binary, trial.device.info(), zeros)
             with Job(workspace, config.timeout) as job:
                 kernels = OnDevice(trial.device, config).load(job, content, trial.program.options)
         except (BundleError, JobFailed, Refused) as failure:
@@ -161,6 +205,6 @@ def load_all(
         Trial(program, binary, device)
         for program in examination.programs
         for device in here
-        for binary in compatible_binaries(program.binaries, device.info())
+        for binary in fitting_binaries(program.binaries, device.info())
     ]
     return list(zip(trials, in_parallel(workspace, load, trials, progress, "loading"), strict=True))

@@ -9,10 +9,12 @@ from ..compiler.results import BuiltBinary, Compiled, Provenance, Result
 from ..compiler.targets import settings_hash
 from ..plan.dynamic import dynamic_programs
 from ..plan.programs import Declared, Plan, Program
+from ..runtime.declared import Variant, listed_variants
 from ..runtime.drivers.base import Target
 from ..runtime.drivers.nvidia import CUBIN
 from ..runtime.errors import BundleError
-from ..runtime.reader import Bundle, Variant
+from ..runtime.reader import Bundle
+from ..runtime.source.request import aliases
 from ..settings.config import Config
 
 # The settings hash of what is left once a binary is withdrawn, so that it is compiled again.
@@ -105,11 +107,11 @@ class Prebuilt:
             opened = dynamic_programs(plan, plan.templates, names.split(","))
             programs.update({key: one.program for key, one in opened.items()})
         if bundle.manifest.format == 1:  # it has other keys for declared programs
-            for key, own_key in bundle.aliases.items():
+            for key, own_key in aliases(bundle).items():
                 if key in plan.programs and key not in bundle.manifest.aliases:
                     programs[own_key] = plan.programs[key]
             trees = [declared for declared in plan.declared if declared.assembled.tree]
-            for old, declared in itertools.product(bundle.listed_variants(), trees):
+            for old, declared in itertools.product(listed_variants(bundle), trees):
                 for defines, key in declared.variants:
                     if defines == old.defines and _has_same_files(bundle, old, declared):
                         programs[str(old.key)] = plan.programs[key]

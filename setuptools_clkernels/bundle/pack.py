@@ -130,7 +130,7 @@ def check_replaceable(path: Path) -> None:
 def write_wheel(workspace: Workspace, pack: Pack, bundle: Path, folder: Path) -> Path:
     """Write the pack of the bundle at `bundle` into `folder`, and return its path."""
     stem, holder = f"{pack.package}-{pack.version}", PACK_PREFIX + pack.package
-    files = {f"{holder}/__init__.py": startup_module(holder)}
+    files = {f"{holder}/__init__.py": startup_module("")}
     for file in files_in(bundle):
         files[f"{holder}/{FOLDER}/{file.relative_to(bundle).as_posix()}"] = file.read_bytes()
     if has_alias(pack):

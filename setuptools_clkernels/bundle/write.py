@@ -12,23 +12,6 @@ from ..errors import BuildError
 from ..plan.folders import is_bundle
 from ..runtime.manifest import MANIFEST
 
-# Manifests before 0.4 don't list the runtime. These are its files in releases 0.3, 0.2 and 0.1,
-# each under a file that tells the release.
-_OLD_RUNTIMES = {
-    "drivers/base.py": (
-        "LICENSE|(bundle|decision|directives|explain|internals|keys|origin|tree).py"
-        "|drivers/(__init__|base|intel|nvidia|pocl).py|flatten/(__init__|conditions|guards|hazards"
-        "|inclusion|numbering|output|questions|reach|rounds|words).py"
-    ),
-    "text/flatten.py": (
-        "LICENSE|(bundle|checksums|context|cpu|decision|environment|explain|icd|identity|internals"
-        "|live|lookup|matching|origin|pocl_header|repair).py|text/(__init__|conditions|directives"
-        "|flatten|guards|hazards|inclusion|keys|names|numbering|options|output|questions|reach"
-        "|rounds|tree|words).py"
-    ),
-    "live.py": "(conditions|directives|flatten|identity|keys|live|tree).py",
-}
-_EVERY_OLD_RUNTIME = "py.typed|(__init__|api|errors|intercept|loader|manifest|variants).py"
 _GIT_FILES = {".gitignore": b"*\n", ".gitattributes": b"* -text\n"}
 # A file whose name has a checksum in it is ours, even if a damaged manifest can't say so.
 _HASHED = r"(sources|flat)/[0-9a-f]{16}-[^/]*|binaries/[^/]*-[0-9a-f]{16}-[0-9a-f]{12}\.\w+"
@@ -96,15 +79,14 @@ def _written_earlier(folder: Path, new_files: Mapping[str, bytes]) -> set[str]:
         if "files" in manifest:
             return ours | set(manifest["files"])
     except (FileNotFoundError, ValueError, TypeError):
-        # The manifest is damaged, and building again is the remedy for that.
-        ours |= {"report.json", "texts.json", *new_files} - _GIT_FILES.keys()
+        pass  # it is damaged, and building again is the remedy for that
 
-    runtime = next((one for mark, one in _OLD_RUNTIMES.items() if (folder / mark).exists()), "")
-    known = {**_GIT_FILES, **new_files}
+    # Without that list, as before release 0.4, a file that may be the user's is kept.
+    ours |= {"report.json", "texts.json", *new_files} - _GIT_FILES.keys()
     for path in filter(Path.is_file, folder.rglob("*")):
         name = path.relative_to(folder).as_posix()
-        is_known = name in known and path.read_bytes() == known[name]
-        if is_known or re.fullmatch(f"{_HASHED}|{_EVERY_OLD_RUNTIME}|{runtime}", name):
+        is_git_file = name in _GIT_FILES and path.read_bytes() == _GIT_FILES[name]
+        if is_git_file or re.fullmatch(_HASHED, name):
             ours.add(name)
     return ours
 

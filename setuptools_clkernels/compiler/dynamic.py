@@ -13,7 +13,7 @@ from ..plan.dynamic import DynamicProgram, dynamic_programs, refusal
 from ..plan.programs import Plan, Program
 from ..runtime.drivers import driver_of
 from ..runtime.drivers.nvidia import PTX
-from ..runtime.dynamic import MARKER, bind, encoded
+from ..runtime.source.dynamic import MARKER, bind, encoded
 from .drivers.base import Compiler
 from .pool import Task
 from .results import BuiltBinary, Compiled, Result

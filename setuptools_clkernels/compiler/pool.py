@@ -1,5 +1,6 @@
 """Gets each program compiled for each target: from the cache, or in parallel jobs."""
 
+import re
 import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +9,8 @@ from typing import Any
 from ..errors import BuildError
 from ..plan.programs import Program
 from ..runtime.manifest import checksum
-from ..runtime.source.variants import define_lines
+from ..runtime.source.keys import define_lines
+from ..runtime.source.limits import TRAP
 from .cache import Cache
 from .diagnostics import tidy
 from .drivers.base import Compiler
@@ -70,6 +72,14 @@ class Task:
         if isinstance(error, JobFailed):
             return f"{self.program.label} on {self.compiler.family}: {error}"
         log = tidy(str(error), self.program.text)
+        words = re.findall(rf"(?m)^#define (\w+) {TRAP}\(\)$", self.program.text)
+        trapped = re.search(r"(?m)^\W*(?:error: )?(.+?:\d+):.*too few arguments", log)
+        if words and trapped:
+            return (
+                f"{self.program.label} gets no binary, as {trapped[1]} expands "
+                f"{' or '.join(dict.fromkeys(words))}, which changes from build to build. "
+                "Take it out there, or write its value in its place."
+            )
         return f"{self.program.label} does not compile on {self.compiler.family}\n{log}"
 
 

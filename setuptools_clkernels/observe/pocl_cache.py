@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..runtime.source.directives import kernel_names
+from ..runtime.wording import kernel_names
 from .injected import events
 from .injected.events import Event
 

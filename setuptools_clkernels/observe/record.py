@@ -15,7 +15,7 @@ from ..compiler.targets import find_compilers
 from ..errors import BuildError, CommandFailed
 from ..plan import recording
 from ..plan.recording import HOST, Recording, whole_family
-from ..runtime.explain import VARYING_TEXT, is_reordering
+from ..runtime.source.nearest import VARYING_TEXT, is_reordering
 from ..settings.config import Config
 from . import profiles
 from .command import Command

@@ -10,12 +10,12 @@ from ..runtime.source.directives import HAS_INCLUDE, as_text, scan
 from ..runtime.source.includes import TEXT, DiskSources, Sources
 from ..runtime.source.keys import (
     Options,
-    checked_key,
     options_in_force,
     sort_defines,
     sources_key,
     without_paths,
 )
+from ..runtime.source.limits import checked_key
 from ..runtime.source.tree import MARK
 
 

@@ -10,7 +10,8 @@ from pathlib import Path, PurePosixPath
 from ..errors import ConfigError
 from ..runtime.errors import SourceError
 from ..runtime.source.includes import DiskSources
-from ..runtime.source.keys import checked_key, is_plain, sort_defines, sources_key
+from ..runtime.source.keys import is_plain, sort_defines, sources_key
+from ..runtime.source.limits import check_key_covers_all
 from ..runtime.source.variants import axes
 from ..runtime.wording import suggest
 from ..settings.config import Config, ProgramTable
@@ -57,7 +58,7 @@ class Declaration:
         defines = self.table.settings.defines
         macros = [f"-D{name}={value}" for name in defines for value in defines[name]]
         try:
-            checked_key(self.sources, [*self.table.settings.options, *macros])
+            check_key_covers_all(self.sources, [*self.table.settings.options, *macros])
         except SourceError:
             return False
         return len(self.paths) == 1

@@ -7,12 +7,12 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from ..runtime.dynamic import defines_of, int_values, with_any, with_any_defines
 from ..runtime.source import variants
 from ..runtime.source.assemble import macro_lines
-from ..runtime.source.directives import code_of, macros_reaching, scan, without_literals, words_used
-from ..runtime.source.keys import is_plain, sort_defines, sources_key, text_key
-from ..runtime.source.variants import define_lines
+from ..runtime.source.directives import code_of, scan, without_literals, words_used
+from ..runtime.source.dynamic import defines_of, int_values, with_any, with_any_defines
+from ..runtime.source.keys import define_lines, is_plain, sort_defines, sources_key, text_key
+from ..runtime.source.limits import macros_reaching
 from ..settings.config import Config
 from .programs import Declared, Plan, Program, Template
 from .recording import RecordedProgram

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..errors import ConfigError
-from ..runtime.source.directives import kernel_names
-from ..runtime.wording import suggest
+from ..runtime.wording import kernel_names, suggest
 from .programs import Plan
 
 

@@ -9,9 +9,17 @@ from ..errors import ConfigError, Error
 from ..runtime.errors import SourceError
 from ..runtime.source.assemble import Assembled, assemble
 from ..runtime.source.includes import pyopencl_folders
-from ..runtime.source.keys import sort_defines, sources_key, text_key, without_paths
+from ..runtime.source.keys import (
+    define_lines,
+    sort_defines,
+    sources_key,
+    split_define_lines,
+    text_key,
+    without_paths,
+)
+from ..runtime.source.limits import traps, varying_words
 from ..runtime.source.tree import MARK
-from ..runtime.source.variants import define_lines, label, split_define_lines
+from ..runtime.source.variants import label
 from ..settings.config import Config, Launch
 from ..settings.pyproject import TABLE
 from ..settings.targets import driver_of_target
@@ -135,7 +143,8 @@ def _add_recorded(plan: Plan, config: Config, own_key: str, recorded: RecordedPr
             plan.warnings.append(f"{seen.label} is left out, and will build from source: {error}")
             return
         options = (*recorded.options, *_tree_options(assembled))
-        seen = replace(seen, text=assembled.text, options=options, tree=assembled.tree)
+        text = traps(varying_words(recorded.sources, recorded.options)) + assembled.text
+        seen = replace(seen, text=text, options=options, tree=assembled.tree)
         plan.recorded[key] = recorded
         dynamic.add_recorded(plan, config, seen, recorded)
     plan.alias(sorted_key, key)

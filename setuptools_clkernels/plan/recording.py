@@ -12,9 +12,10 @@ from typing import Any
 from ..errors import BuildError
 from ..runtime.errors import SourceError
 from ..runtime.manifest import checksum
-from ..runtime.source.directives import kernel_names
 from ..runtime.source.includes import TEXT, Sources
-from ..runtime.source.keys import checked_key, sort_defines, sources_key
+from ..runtime.source.keys import sort_defines, sources_key
+from ..runtime.source.limits import checked_key
+from ..runtime.wording import kernel_names
 from ..settings.config import Config, Launch
 from ..settings.pyproject import TABLE
 from ..settings.targets import driver_of_target

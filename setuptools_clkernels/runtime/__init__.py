@@ -3,42 +3,35 @@
 A bundle is a folder with a manifest, sources and binaries. This package is copied into each, so it
 needs only pyopencl. There the build appends `kernels` to this file.
 
-To follow a hit, read these in order:
-    api         `Kernels.program`, or `Kernels.intercept` and then intercept.py
-    loader      describes the context's devices, and builds the source if no binary loads
-    decision    takes keys from lookup.py, and picks the best binary that fits each device
-    drivers/    says which binaries fit a device, with a file for each driver
-    reader      reads the bundle's files, and checks them against manifest.py
-    hits        gives the binary to the driver, and makes a pyopencl.Program of the result
-
-A miss builds the text that assemble.py makes, and explain.py says why it missed.
+To follow a hit, read `load` in loader.py. drivers/ says which binaries fit a device, patches/ holds
+all that changes pyopencl, and source/ reads kernel text, to find its key or to build it.
 """
 
-from .api import Interception, Kernels, load
+from importlib import import_module
+
+from .api import Kernels
 from .errors import BundleError, DamagedBinaryWarning, Error, MissError, SourceError, UsageError
 
-__all__ = [
+__all__ = ["Interception", "Kernels", "Origin", "load"]
+__all__ += [
     "BundleError",
     "DamagedBinaryWarning",
     "Error",
-    "Interception",
-    "Kernels",
     "MissError",
-    "Origin",
     "SourceError",
     "UsageError",
-    "load",
 ]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from .installed import load
     from .origin import Origin
+    from .patches.intercept import Interception
 else:
+    _MODULES = {"load": ".installed", "Origin": ".origin", "Interception": ".patches.intercept"}
 
     def __getattr__(name: str) -> object:
-        """Import `Origin` on first use, so that importing a package stays quick."""
-        if name != "Origin":
+        """Import those three on first use, so that importing a package stays quick."""
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .origin import Origin
-
-        return Origin
+        return getattr(import_module(_MODULES[name], __name__), name)

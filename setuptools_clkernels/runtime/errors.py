@@ -23,3 +23,15 @@ class UsageError(Error, ValueError):
 
 class DamagedBinaryWarning(UserWarning):
     """A binary failed its checksum and was not used."""
+
+
+class CacheFull(Error):
+    """The disk of the driver's cache is full. A build from source would need it too, or abort."""
+
+
+class Refused(Exception):
+    """A binary could not be loaded, so the next best is tried. Callers never see this."""
+
+
+class Miss(Exception):
+    """No binary can be used. Its arguments are a `Code`, and the facts that explain.py words."""

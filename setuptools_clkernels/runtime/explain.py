@@ -1,188 +1,98 @@
-"""Says how a text that missed differs from the nearest program of a bundle."""
+"""Words why a lookup missed. A hit never imports this."""
 
-import itertools
-import os
-import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
-from .dynamic import defines_of, other_numbers
-from .errors import BundleError, SourceError
+from .declared import Variant
+from .drivers import driver_of
+from .drivers.base import DeviceInfo, Identity
+from .lookup import Request, fitting_binaries
+from .manifest import Binary
 from .origin import Code, Explanation
 from .reader import Bundle
-from .source.directives import code_of, kernel_names, kernels_in_words
 from .source.includes import TEXT, Sources
-from .source.keys import (
-    STEM_DIGITS,
-    TEXT_DIGITS,
-    checked_key,
-    sort_defines,
-    text_key,
-    without_paths,
-)
+from .source.limits import varying_words
+from .source.nearest import explain_text, fewest_other_numbers
 
-VARYING_TEXT = (
-    "The same words come in another order. If the text changes from run to run, as when a "
-    "generator walks a set, no recording can help: sort there, or set PYTHONHASHSEED=0 both to "
-    "record and to run"
-)
-_ALIKE = 0.5  # the share of lines that two programs have in common, below which they are unrelated
-_SHOWN = 80  # characters of a line
+# These take the facts that a Miss holds. For a code that is not named here, its fact is a sentence.
+_SENTENCES = {
+    Code.DRIVER_VARIABLE: (
+        "{} is set, which changes the driver's code, and binaries are built without it"
+    ),
+    Code.ADDED_OPTIONS: "{} adds options that its binaries were not built with",
+    Code.UNMET_REQUIREMENT: "it requires {}, which the device lacks",
+    Code.STALE: "its files have changed since the bundle was built; `clkernels build` renews it",
+}
 
 
-class _Known(NamedTuple):
-    """Describes one way to ask for a program of the bundle."""
-
-    label: str
-    sources: Sources
-    flags: list[str]
-    prefix: str  # of the keys of its main text
-
-
-def explain(bundle: Bundle, sources: Sources, flags: list[str]) -> Explanation:
-    text = _main_text(sources)
-    name, key = kernels_in_words(text), text_key(text, flags)
-    try:
-        checked_key(sources, flags)
-    except SourceError as error:
-        return Explanation(Code.NO_KEY, f"no bundle can have this text ({name}), since {error}")
-    try:
-        known = list(_known_programs(bundle))
-    except BundleError:  # the explanation does without them
-        known = []
-    if key[:TEXT_DIGITS] not in bundle.key_prefixes:
-        return _other_text(name, text, known)
-
-    has_text = f"the bundle has this text ({name})"
-    same_text = [one for one in known if one.prefix == key[:TEXT_DIGITS]]
-    nearest = min(same_text, key=lambda one: len(set(one.flags) ^ set(flags)), default=None)
-    other_header = f"{has_text}, but a header that it includes differs"
-    if nearest and sort_defines(nearest.flags) == sort_defines(flags):
-        difference = _header_difference(sources, nearest)
-        if difference:
-            return Explanation(Code.OTHER_HEADER, f"{other_header}: {difference}", 0.95)
-    if not nearest and key[:STEM_DIGITS] in bundle.key_prefixes:
-        return Explanation(Code.OTHER_HEADER, other_header, 0.95)
-
-    reason = f"{has_text}, but with other options"
-    reason += f": {_option_difference(flags, nearest)}" if nearest else ""
-    if os.environ.get("PYOPENCL_BUILD_OPTIONS"):
-        reason += " (PYOPENCL_BUILD_OPTIONS counts too)"
-    in_numbers = [one for one in same_text if _differ_in_defined_numbers(flags, one.flags)]
-    if not in_numbers:
-        return Explanation(Code.OTHER_OPTIONS, reason, 0.9)
-    names = (other_numbers(defines_of(flags), defines_of(one.flags)) for one in in_numbers)
-    fewest = min(filter(None, names), key=len, default=())
-    return Explanation(Code.OTHER_NUMBER, reason, 0.9, fewest)
+def explain(request: Request, code: str, *facts: Any) -> Explanation:
+    """Put the arguments of a Miss into words."""
+    if code == Code.NO_PROGRAM:
+        return explain_text(request.bundle, *facts)
+    if code == Code.NO_VARIANT:
+        return _no_variant(*facts)
+    if code == Code.NO_BINARY:
+        return _no_binary(request, *facts)
+    return Explanation(code, _SENTENCES.get(code, "{}").format(*facts))
 
 
-def is_reordering(text: str, other: str) -> bool:
-    """Return whether two texts are the same tokens in another order."""
-    if len(text) != len(other):
-        return False
-    tokens, other_tokens = (re.findall(r"\w+|\S", code_of(one)) for one in (text, other))
-    return tokens != other_tokens and sorted(tokens) == sorted(other_tokens)
+def differences(built: Identity, here: Identity, tier: str) -> list[str]:
+    """Return the reasons why a binary for `built` must not be given to the device `here`."""
+    driver = driver_of(here)
+    mismatches = {"driver": built["driver"]}
+    if driver.owns(built):
+        mismatches = driver.mismatches(built, here, tier)
+    reasons = []
+    for field, wanted in mismatches.items():
+        actual = here.get(field, "")
+        reason = f'{field} is "{actual}" here and "{wanted}" in the binary'
+        lacking = sorted(set(wanted.split()) - set(actual.split()))
+        if field == "CPU features" and lacking:
+            reason += f" (this CPU lacks {', '.join(lacking)})"
+        reasons.append(reason)
+    return reasons
 
 
-def _known_programs(bundle: Bundle) -> Iterator[_Known]:
-    for key, recorded in bundle.recorded.items():
-        sources = Sources([TEXT], recorded["texts"], recorded["links"])
-        flags = recorded["options"] + recorded["forced"]
-        yield _Known(bundle.manifest.recorded[key], sources, flags, key[:TEXT_DIGITS])
-    for program, variants in itertools.groupby(bundle.listed_variants(), lambda one: one.program):
-        sources = Sources(program.main, bundle.texts(program), program.links)
-        file_prefix = text_key(_main_text(sources), [])[:TEXT_DIGITS]
-        for variant in variants:
-            # A caller may pass what `kernels.source` gives, or the file itself with -D options.
-            yield _Known(variant.label, sources, program.options, str(variant.key)[:TEXT_DIGITS])
-            as_options = [f"-D{define}={value}" for define, value in variant.defines.items()]
-            yield _Known(variant.label, sources, program.options + as_options, file_prefix)
+def _no_variant(variant: Variant) -> Explanation:
+    defines = fewest_other_numbers(variant.defines, variant.program.variants)
+    reason = f"the bundle has no variant {variant.label}"
+    return Explanation(Code.NO_VARIANT, reason, defines=defines)
 
 
-def _option_difference(flags: Sequence[str], nearest: _Known) -> str:
-    ours = " ".join(flag for flag in flags if flag not in nearest.flags)
-    theirs = " ".join(flag for flag in nearest.flags if flag not in flags)
-    if ours or theirs:
-        return f"this has {ours or 'nothing'} where {nearest.label} has {theirs or 'nothing'}"
-    return f"{nearest.label} has them in another order, or as defines that no option can stand for"
+def _no_binary(request: Request, key: str, devices: Sequence[DeviceInfo]) -> Explanation:
+    manifest, name = request.bundle.manifest, request.label
+    binaries = manifest.binaries[key]
+    device = next(one for one in devices if not fitting_binaries(binaries, one))
+    if not manifest.targets:
+        why = "the bundle has no binaries, as it was built for no device"
+    elif binaries:
+        why = f"for {name}, {_nearest_binary(binaries, device)}"
+    elif words := _varying_words(request.bundle, key):
+        reason = f"{name} has no binary, as {' or '.join(words)} changes from build to build"
+        return Explanation(Code.NO_KEY, reason)
+    else:
+        why = f"the build made no binary of this program for any device ({name})"
+    return Explanation(Code.NO_BINARY, f"no binary fits {device.name}: {why}")
 
 
-def _header_difference(sources: Sources, nearest: _Known) -> str | None:
-    pairs = zip(sources.walk(), nearest.sources.walk(), strict=False)
-    for (ours, our_headers), (theirs, their_headers) in pairs:
-        our_text, their_text = sources.texts[ours], nearest.sources.texts[theirs]
-        if without_paths(our_text) != without_paths(their_text):
-            return f"in {ours}, {_first_difference(our_text, their_text, nearest.label)}"
-        for here, there in zip(our_headers, their_headers, strict=False):
-            if there and not here:
-                return f"{there} is not found here"
-            if here and not there:
-                return f"{nearest.label} was built without {here}"
-    return None
+def _nearest_binary(binaries: Sequence[Binary], device: DeviceInfo) -> str:
+    """Name the binary that comes nearest to fitting a device, and say why it doesn't."""
+    driver, candidates = driver_of(device.identity), []
+    for binary in binaries:
+        target = binary.target
+        reasons = differences(target.identity, device.identity, binary.tier)
+        distance = len(reasons)
+        if not reasons:
+            reasons = [str(binary.withdrawn or driver.objection(target, binary.metadata, device))]
+        is_foreign = target.identity["driver"] != device.identity["driver"]
+        candidates.append((is_foreign, distance, target.name, reasons))
+    _, _, name, reasons = min(candidates)
+    return f"the nearest binary is for {name}, but {'; '.join(reasons)}"
 
 
-def _other_text(name: str, text: str, known: Sequence[_Known]) -> Explanation:
-    reason = f"the bundle has no program with this text ({name})"
-    labels = {_main_text(one.sources): one.label for one in reversed(known)}
-    kernels, lines = kernel_names(text), set(text.splitlines())
-
-    def likeness(other: str) -> float:
-        """Score the share of common lines, with more for each sign that it is the same program."""
-        if is_reordering(text, other):
-            return 3.0
-        their_lines = set(other.splitlines())
-        common = len(lines & their_lines) / max(len(lines | their_lines), 1)
-        if kernel_names(other) != kernels:
-            return common
-        if _differ_in_numbers(_code(text), _code(other)):
-            return common + 2
-        return common + 1 if kernels else common
-
-    best, nearest = max(((likeness(other), other) for other in labels), default=(0.0, ""))
-    if best < _ALIKE:
-        return Explanation(Code.NO_PROGRAM, reason, 0.0)
-    reason += f": {_first_difference(text, nearest, labels[nearest])}"
-    if _code(text) == _code(nearest):
-        return Explanation(Code.NO_PROGRAM, f"{reason}. Only comments or spaces differ", best / 4)
-    if is_reordering(text, nearest):
-        return Explanation(Code.OTHER_ORDER, f"{reason}. {VARYING_TEXT}", best / 4)
-    is_number = _differ_in_numbers(_code(text), _code(nearest))
-    return Explanation(Code.OTHER_NUMBER if is_number else Code.NO_PROGRAM, reason, best / 4)
-
-
-def _code(text: str) -> str:
-    return " ".join(code_of(without_paths(text)).split())
-
-
-def _differ_in_numbers(text: str, other: str) -> bool:
-    number = r"-?(?<![\w.])\.?\d(?:[eE][-+]|[\w.])*"
-    return text != other and re.sub(number, "0", text) == re.sub(number, "0", other)
-
-
-def _differ_in_defined_numbers(flags: Sequence[str], others: Sequence[str]) -> bool:
-    only_defines = all(flag.startswith("-D") for flag in set(flags) ^ set(others))
-    ours, theirs = " ".join(sort_defines(flags)), " ".join(sort_defines(others))
-    return only_defines and _differ_in_numbers(ours, theirs)
-
-
-def _first_difference(ours: str, theirs: str, label: str) -> str:
-    our_lines, their_lines = without_paths(ours).split("\n"), without_paths(theirs).split("\n")
-    for number, (here, there) in enumerate(itertools.zip_longest(our_lines, their_lines), 1):
-        if here != there:
-            columns = enumerate(itertools.zip_longest(here or "", there or ""))
-            column = next((index for index, (one, other) in columns if one != other), 0)
-            start = max(0, column - _SHOWN // 2)
-            here, there = _shown(here, start), _shown(there, start)
-            return f"line {number} is {here} here, and {there} in {label}"
-    return f"it is a part of {label}"
-
-
-def _shown(line: str | None, start: int) -> str:
-    if line is None:
-        return "absent"
-    before, after = "..." if start else "", "..." if line[start + _SHOWN :] else ""
-    return f"`{before}{line[start : start + _SHOWN].strip()}{after}`"
-
-
-def _main_text(sources: Sources) -> str:
-    return sources.texts[sources.main[0]]
+def _varying_words(bundle: Bundle, key: str) -> list[str]:
+    """Return the words, such as __FILE__, that may have cost a recorded program its binaries."""
+    recorded = bundle.recorded.get(key)
+    if not recorded or bundle.report[key]["kernels"]:  # then some compiler did take it
+        return []
+    return varying_words(Sources([TEXT], recorded["texts"], recorded["links"]), recorded["options"])

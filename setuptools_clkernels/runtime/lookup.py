@@ -1,154 +1,121 @@
-"""Finds the keys under which a bundle may have a program."""
+"""Finds the keys under which a bundle has a program, and ranks the binaries that fit a device."""
 
 import os
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from . import dynamic
 from .drivers import driver_of
 from .drivers.base import DeviceInfo
-from .errors import SourceError
-from .origin import Code, Explanation, Miss
+from .errors import Miss, UsageError
+from .manifest import TIERS, Binary, Match
+from .origin import Code, Explanation, Origin
 from .patches import internals
-from .reader import Bundle, Variant
+from .reader import Bundle
 
 
-class Text:
-    """Asks for a text, as `Program.build` does. `is_declared` if it is another bundle's variant."""
+@runtime_checkable  # for type checkers' import hooks
+class Request(Protocol):
+    """A program that a caller wants from a bundle: a `Variant` or a `SourceRequest`."""
 
-    def __init__(self, source: str | bytes, options: Any, is_declared: bool = False) -> None:
-        self.source, self.options, self.is_declared = source, options, is_declared
+    bundle: Bundle
+    options: Any  # as pyopencl takes them
+    is_declared: bool
 
+    @property
+    def label(self) -> str: ...
 
-class Replay:
-    """Asks for a recorded or dynamic program by its key, as `clkernels inspect` does."""
+    def source(self) -> str | bytes: ...
 
-    def __init__(self, key: str) -> None:
-        self.key = key
-
-
-Request = Variant | Text | Replay
-Match = tuple[str, dict[str, int]]  # a key, and the values to bind if its binaries are dynamic
-
-
-def find_keys(bundle: Bundle, request: Request, devices: Sequence[DeviceInfo]) -> Iterator[Match]:
-    """Yield the matches, the exact one first. After the last, raise Miss with the reason."""
-    if isinstance(request, Variant):
-        yield from _keys_of_variant(bundle, request, devices)
-        return
-    # A hit of `kernels.program` needs none of these, so they are imported only now.
-    from .source.directives import as_text
-    from .source.includes import TEXT, DiskSources, Sources
-    from .source.keys import options_in_force
-
-    try:
-        if isinstance(request, Text):
-            flags, folders = options_in_force(request.options)
-            text = as_text(request.source, TEXT)
-            if request.is_declared:
-                yield from _keys_of_declared_text(bundle, text, flags)
-            searches = all(driver_of(one.identity).searches_working_directory for one in devices)
-            yield from _keys_of_text(bundle, DiskSources.of_text(text, folders, searches), flags)
-        elif request.key in bundle.recorded:
-            recorded = bundle.recorded[request.key]
-            sources = Sources([TEXT], recorded["texts"], recorded["links"])
-            yield from _keys_of_text(bundle, sources, options_in_force(recorded["options"])[0])
-        else:  # it is dynamic, or of release 0.1, which kept only the key
-            _check_no_options_are_added()
-            names = filter(None, bundle.manifest.dynamic.get(request.key, "").split(","))
-            yield request.key, dict.fromkeys(names, 0)
-            raise Miss(Code.NO_BINARY, "no binary fits")
-    except SourceError as error:
-        raise Miss(Code.NO_KEY, str(error)) from None
+    def matches(self, devices: Sequence[DeviceInfo]) -> list[Match]:
+        """Return the bundle's keys for the program, the exact one first, or raise Miss."""
 
 
-def _keys_of_variant(
-    bundle: Bundle, variant: Variant, devices: Sequence[DeviceInfo]
-) -> Iterator[Match]:
-    program = variant.program
-    for device in devices:
-        lacking = [need for need in program.requires if need not in device.extensions]
-        if lacking:
-            reason = f"it requires {', '.join(lacking)}, which the device lacks"
-            raise Miss(Code.UNMET_REQUIREMENT, reason)
-    _check_no_options_are_added()
-    if bundle.editable_root():
-        from .source.keys import text_key
+class Choice(NamedTuple):
+    """Binaries to try together: one for each device of a context."""
 
-        listed = variant if variant.key else Variant("", program, program.variants[0])
-        if text_key(bundle.source(listed), program.options) != listed.key:
-            reason = "its files have changed since the bundle was built"
-            raise Miss(Code.STALE, f"{reason}; `clkernels build` renews it")
-    if variant.key:
-        yield variant.key, {}
-    elif bundle.manifest.recorded:  # a recorded command may have asked for this variant
-        from .source.keys import text_key
+    binaries: list[Binary]
+    values: dict[str, int]
 
-        key = text_key(bundle.source(variant), program.options)
-        if key in bundle.manifest.binaries:
-            yield key, {}
-    for key, defines in program.dynamic.items():
-        values = dynamic.int_values(variant.defines, bundle.manifest.dynamic[key].split(","))
-        if dynamic.with_any_defines(variant.defines, list(values)) == defines:
-            yield key, values
-    numbers = (dynamic.other_numbers(variant.defines, one) for one in program.variants)
-    reason = f"the bundle has no variant {variant.label}"
-    nearest = min(filter(None, numbers), key=len, default=())
-    raise Miss(Code.NO_VARIANT, lambda: Explanation(Code.NO_VARIANT, reason, defines=nearest))
+    def origin(self, earlier_failures: list[str]) -> Origin:
+        """Return the outcome of a lookup that has loaded these."""
+        kind = "dynamic " if self.values else ""
+        used = {f"the {kind}{TIERS[one.tier]} built for {one.target.name}" for one in self.binaries}
+        text = f"loaded {' and '.join(sorted(used))}"
+        for name, value in self.values.items():
+            text += f", with {name}={value}"
+        why = Explanation(Code.HIT, "; ".join([text, *earlier_failures]))
+        return Origin(why, self.binaries[0].tier, self.values)
 
 
-def _keys_of_declared_text(bundle: Bundle, text: str, flags: list[str]) -> Iterator[Match]:
-    """Match the text of another bundle's variant, which starts with its #define lines."""
-    from .source.keys import text_key
-    from .source.variants import define_lines, split_define_lines
-
-    defines, body = split_define_lines(text)
-    for names in [[], *_dynamic_names(bundle)]:
-        values = dynamic.int_values(defines, names)
-        key = text_key(define_lines(dynamic.with_any_defines(defines, names)) + body, flags)
-        if len(values) == len(names) and key in bundle.manifest.binaries:
-            yield key, values
+def load_mode() -> str:
+    """Return the value of CLKERNELS_LOAD."""
+    value = os.environ.get("CLKERNELS_LOAD", "").strip().lower() or "auto"
+    if value not in ("auto", "source", "binary"):
+        raise UsageError(f'CLKERNELS_LOAD is "{value}"; it must be auto, source or binary')
+    return value
 
 
-def _keys_of_text(bundle: Bundle, sources: Any, flags: list[str]) -> Iterator[Match]:
-    from .source.keys import STEM_DIGITS, checked_key, is_plain, sort_defines, sources_key, text_key
-
-    ordered, are_plain = sort_defines(flags), all(map(is_plain, flags))
-    spellings: list[tuple[list[str], dict[str, int]]] = [(flags, {})]
-    spellings += [(ordered, {})] if ordered != flags else []
-    for names in _dynamic_names(bundle) if are_plain else ():
-        values = dynamic.int_values(dynamic.defines_of(flags), names)
-        if len(values) == len(names):
-            spellings.append((dynamic.with_any(ordered, names), values))
-
-    # Release 0.1 put keys in its bundles without checking them, so they are checked now.
-    key_of = sources_key if bundle.manifest.release else checked_key
-    for spelling, values in spellings:
-        stem = text_key(sources.texts[sources.main[0]], spelling)[:STEM_DIGITS]
-        if stem in bundle.key_prefixes:  # headers are read only if text and options match
-            key = key_of(sources, spelling)
-            if key in bundle.manifest.binaries:
-                yield key, values
-            # An alias says that a -D means what a #define does. With quotes, drivers differ.
-            elif key in bundle.aliases and are_plain:
-                yield bundle.aliases[key], values
-
-    def explanation() -> Explanation:
-        from .explain import explain
-
-        return explain(bundle, sources, flags)
-
-    raise Miss(Code.NO_PROGRAM, explanation)
+def find_choices(request: Request, devices: Sequence[DeviceInfo]) -> list[Choice]:
+    """Return what may be given to these devices, best first, or raise Miss."""
+    if load_mode() == "source":
+        raise Miss(Code.FORCED_SOURCE, "CLKERNELS_LOAD is source")
+    matches = request.matches(devices)
+    _check_environment(devices)
+    choices = []
+    for key, values in matches:
+        binaries = request.bundle.manifest.binaries[key]
+        rankings = [fitting_binaries(binaries, device) for device in devices]
+        if all(rankings):
+            for rank in range(max(map(len, rankings))):
+                # A device that has run out of binaries keeps its last.
+                chosen = [ranking[min(rank, len(ranking) - 1)] for ranking in rankings]
+                choices.append(Choice(chosen, values))
+    if not choices:
+        best_key, _ = matches[0]
+        raise Miss(Code.NO_BINARY, best_key, devices)
+    return choices
 
 
-def _dynamic_names(bundle: Bundle) -> list[list[str]]:
-    """Return each set of defines that some dynamic binary of the bundle has."""
-    return [names.split(",") for names in dict.fromkeys(bundle.manifest.dynamic.values())]
+def fitting_binaries(binaries: Sequence[Binary], device: DeviceInfo) -> list[Binary]:
+    """Return the binaries that may be given to `device`, best first."""
+    driver, fitting = driver_of(device.identity), []
+    for binary in binaries:
+        built = binary.target.identity
+        if not driver.owns(built) or driver.mismatches(built, device.identity, binary.tier):
+            continue
+        if not binary.withdrawn and not driver.objection(binary.target, binary.metadata, device):
+            fitting.append(binary)
+    fitting.sort(key=lambda one: driver.preference(one.target.identity, one.tier), reverse=True)
+    return fitting
 
 
-def _check_no_options_are_added() -> None:
+def content_for(
+    bundle: Bundle, binary: Binary, device: DeviceInfo, values: dict[str, int]
+) -> bytes:
+    """Return the bytes to give a device, with the values of any dynamic defines bound."""
+    content = bundle.content(binary.file)
+    if values or binary.metadata.get("dynamic"):
+        from .source.dynamic import bind
+
+        content = bind(content, binary.metadata, values)
+    driver = driver_of(device.identity)
+    return driver.patched(content, binary.target.identity, device.identity, values)
+
+
+def check_no_options_are_added() -> None:
+    """Raise Miss if pyopencl would add options to those that a program was compiled with."""
     if os.environ.get("PYOPENCL_BUILD_OPTIONS", "").strip():
-        reason = "PYOPENCL_BUILD_OPTIONS adds options that its binaries were not built with"
-        raise Miss(Code.ADDED_OPTIONS, reason)
+        raise Miss(Code.ADDED_OPTIONS, "PYOPENCL_BUILD_OPTIONS")
     if internals.default_options():
-        raise Miss(Code.ADDED_OPTIONS, "pyopencl's default options were changed")
+        raise Miss(Code.ADDED_OPTIONS, "pyopencl's _DEFAULT_BUILD_OPTIONS")
+
+
+def _check_environment(devices: Sequence[DeviceInfo]) -> None:
+    """Raise Miss if a build from source would now give other code than the bundle has."""
+    for driver in {driver_of(device.identity) for device in devices}:
+        for variable in filter(driver.changes_code, os.environ):
+            if os.environ[variable] or variable in driver.empty_code_variables:
+                raise Miss(Code.DRIVER_VARIABLE, variable)
+    setting = internals.changed_hidden_options(devices[0].platform)
+    if setting:
+        raise Miss(Code.ADDED_OPTIONS, f"pyopencl's {setting}")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from .drivers import driver_of
-from .drivers.base import Target
+from .drivers.base import Target, version
 from .errors import BundleError
 
 MANIFEST = "manifest.json"
@@ -19,6 +19,7 @@ FORMAT = 2  # format 1 has no trees and no dynamic binaries, and is read as it i
 NATIVE = "native"
 TIERS = {NATIVE: "binary", "cubin": "cubin", "ptx": "PTX"}  # the kinds of binary, as messages say
 
+Match = tuple[str, dict[str, int]]  # a key, and the values to bind if its binaries are dynamic
 T = TypeVar("T")
 
 
@@ -49,10 +50,11 @@ class File:
 
 
 class Binary:
-    """Describes one file of machine code or IR, for one program and one target."""
+    """One file of machine code or IR, for one program and one target."""
 
     def __init__(self, key: str, entry: Any, targets: dict[str, Target], release: str) -> None:
-        self.key, self.target_id = key, _field(entry, "device", str)
+        self.key, self.release = key, release
+        self.target_id = _field(entry, "device", str)
         self.target = _field(targets, self.target_id, Target)
         self.tier = _field(entry, "tier", str)
         self.settings_hash = _field(entry, "recipe", str)
@@ -60,12 +62,16 @@ class Binary:
         self.file = File(entry)
         if self.tier not in TIERS:
             raise ValueError(f'"{self.tier}" is not a tier')
-        # Why it must not be used, if its release is known to have made wrong binaries.
-        self.withdrawn = driver_of(self.target.identity).withdrawn(self.tier, release)
+
+    @property
+    def withdrawn(self) -> str | None:
+        """Return why it must not be used, if its release is known to have made wrong binaries."""
+        built = self.target.identity
+        return driver_of(built).withdrawn(built, self.tier, self.metadata, version(self.release))
 
 
-class DeclaredProgram:
-    """Holds a program of the table, with its variants."""
+class ProgramEntry:
+    """The manifest's entry for a program of the table, with its variants."""
 
     def __init__(self, entry: Any, known_keys: Mapping[str, object]) -> None:
         if _field(entry, "seal", int) != entry_checksum(entry):
@@ -102,17 +108,9 @@ class Manifest:
             )
         self.release = str(document.get("release", ""))  # empty before 0.3
         self.targets = {key: _target(one) for key, one in _field(document, "devices", dict).items()}
-        binaries = _field(document, "binaries", dict)
-        self.programs: Mapping[str, DeclaredProgram] = _Lazy(
-            folder,
-            _field(document, "programs", dict),
-            lambda name, entry: DeclaredProgram(entry, binaries),
-        )
-        self.binaries: Mapping[str, list[Binary]] = _Lazy(
-            folder,
-            binaries,
-            lambda key, entries: [Binary(key, one, self.targets, self.release) for one in entries],
-        )
+        binaries, programs = _field(document, "binaries", dict), _field(document, "programs", dict)
+        self.binaries = _LazyTable(folder, binaries, self._parse_binaries)
+        self.programs = _LazyTable(folder, programs, self._parse_program)
         self.recorded = _text_table(document, "recorded")  # labels, by key
         self.aliases = _text_table(document, "aliases")
         # By key, the names of the dynamic defines, with commas between them.
@@ -123,8 +121,14 @@ class Manifest:
         if not binaries.keys() >= {*self.recorded, *self.dynamic, *self.aliases.values()}:
             raise ValueError('a program is missing from "binaries"')
 
+    def _parse_binaries(self, key: str, entries: Any) -> list[Binary]:
+        return [Binary(key, entry, self.targets, self.release) for entry in entries]
 
-class _Lazy(Mapping[str, T]):
+    def _parse_program(self, name: str, entry: Any) -> ProgramEntry:
+        return ProgramEntry(entry, self.binaries)
+
+
+class _LazyTable(Mapping[str, T]):
     """Parses each entry of a table when it is first read."""
 
     def __init__(
@@ -163,15 +167,8 @@ def _text_table(entry: object, name: str) -> dict[str, str]:
     return {key: _field(table, key, str) for key in table}
 
 
-def _text_list(entry: object, name: str) -> list[str]:
-    items = _field(entry, name, list)
-    if not all(isinstance(item, str) for item in items):
-        raise ValueError(f'"{name}" holds more than text')
-    return items
-
-
 def _target(entry: object) -> Target:
     identity = _text_table(entry, "identity")
     _field(identity, "driver", str)
     name, platform = _field(entry, "name", str), _field(entry, "platform", str)
-    return Target(name, platform, identity, _text_list(entry, "abilities"))
+    return Target(name, platform, identity, list(map(str, _field(entry, "abilities", list))))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 ORIGIN = "_clkernels_origin"  # the attribute of a Program that holds its Origin, in every release
 
@@ -33,14 +33,13 @@ class Code:
     UNKNOWN = "unknown"
 
 
-class Explanation:
-    """Says why a lookup hit or missed."""
+class Explanation(NamedTuple):
+    """Why a lookup hit or missed."""
 
-    def __init__(
-        self, code: str, text: str, nearness: float = 1.0, defines: tuple[str, ...] = ()
-    ) -> None:
-        self.code, self.text, self.defines = code, text, defines
-        self.nearness = nearness  # 0 if the bundle has nothing like the program, 1 if it has it
+    code: str
+    text: str
+    nearness: float = 1.0  # 0 if the bundle has nothing like the program, and 1 if it has it
+    defines: tuple[str, ...] = ()
 
 
 class Origin:
@@ -57,61 +56,48 @@ class Origin:
 
     def __init__(
         self,
-        reason: str | Callable[[], Explanation],
+        why: Explanation | Callable[[], Explanation],
         tier: str | None = None,
-        code: str = "",
         dynamic: dict[str, int] | None = None,
     ) -> None:
         self.kind: Literal["binary", "source"] = "binary" if tier else "source"
         self.tier, self.dynamic = tier, dynamic or {}
-        # Finding the nearest program takes time, so a function may put that off until someone asks.
-        code = code or (Code.HIT if tier else Code.UNKNOWN)
-        self._reason = reason if callable(reason) else Explanation(code, reason)
-
-    @property
-    def defines(self) -> tuple[str, ...]:
-        return tuple(getattr(self.explanation(), "defines", ()))
-
-    @property
-    def reason(self) -> str:
-        return str(self.explanation().text)
+        self._why = why  # explaining a miss takes time, so a function may do it when someone asks
 
     @property
     def code(self) -> str:
-        return str(getattr(self.explanation(), "code", Code.UNKNOWN))
+        return self.explanation().code
 
-    def explanation(self) -> Any:
-        """Return the Explanation. It may be another release's, and so lack attributes."""
-        if callable(self._reason):
+    @property
+    def reason(self) -> str:
+        return self.explanation().text
+
+    @property
+    def defines(self) -> tuple[str, ...]:
+        return self.explanation().defines
+
+    def explanation(self) -> Explanation:
+        if callable(self._why):
             try:
-                self._reason = self._reason()
+                self._why = self._why()
             except Exception as error:  # such as when the bundle was uninstalled meanwhile
-                self._reason = Explanation(
-                    Code.UNKNOWN, f"the bundle lacks it, and can't say why ({error})", 0.0
-                )
-        return self._reason
+                text = f"the bundle lacks it, and can't say why ({error})"
+                self._why = Explanation(Code.UNKNOWN, text, nearness=0.0)
+        return self._why
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.reason}"
 
     def __repr__(self) -> str:
-        fields = (f"{name}={getattr(self, name)!r}" for name in ("kind", "tier", "code", "reason"))
-        return f"Origin({', '.join(fields)})"
+        fields = f"kind={self.kind!r}, tier={self.tier!r}, code={self.code!r}"
+        return f"Origin({fields}, reason={self.reason!r})"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Origin, (self.reason, self.tier, "", self.dynamic), {"_reason": self.explanation()}
+        return Origin, (self.explanation(), self.tier, self.dynamic)
 
 
-class Miss(Exception):
-    """No binary can be used."""
-
-    def __init__(self, code: str, reason: str | Callable[[], Explanation]) -> None:
-        self.origin = Origin(reason, code=code)
-
-
-def nearer(earlier: object, later: Origin) -> Origin:
-    """Return the miss that tells more. `earlier` may be None, or of another release."""
-    explain = getattr(earlier, "explanation", None)
-    if explain:
-        return Origin(lambda: max(explain(), later.explanation(), key=lambda one: one.nearness))
-    return later
+def origin_of(program: object) -> Origin:
+    """Return the Origin that a bundle of any release has put on a Program."""
+    unknown = Origin(Explanation(Code.NO_BUNDLE, "this program did not come from a bundle"))
+    found: Origin = vars(program).get(ORIGIN, unknown)
+    return found

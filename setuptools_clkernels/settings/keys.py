@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from ..errors import ConfigError
 from ..runtime.errors import UsageError
-from ..runtime.source.keys import reads_files, split_options
+from ..runtime.source.keys import split_options
+from ..runtime.source.limits import reads_files
 from ..runtime.source.variants import spell
 from ..runtime.wording import suggest
 from .config import EVERY_KERNEL, Launch

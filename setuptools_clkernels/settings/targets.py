@@ -5,11 +5,12 @@ A hit imports only its own device's driver, so this list is the build's and not 
 
 from ..runtime.drivers.amd import AmdGpu
 from ..runtime.drivers.base import Driver
+from ..runtime.drivers.general import GeneralDriver
 from ..runtime.drivers.intel import IntelCpu, IntelGpu
 from ..runtime.drivers.nvidia import Nvidia
 from ..runtime.drivers.pocl import PoCL
 
-DRIVERS = (PoCL(), Nvidia(), AmdGpu(), IntelCpu(), IntelGpu(), Driver())
+DRIVERS = (PoCL(), Nvidia(), AmdGpu(), IntelCpu(), IntelGpu(), GeneralDriver())
 
 
 def driver_of_target(name: str) -> Driver | None:

@@ -10,10 +10,11 @@ from support import NO_DEVICES, NO_LINKER, Project, kernel
 from setuptools_clkernels import api
 from setuptools_clkernels.compiler import dynamic
 from setuptools_clkernels.plan.planner import make_plan
-from setuptools_clkernels.runtime.decision import decide
+from setuptools_clkernels.runtime.declared import Variant
 from setuptools_clkernels.runtime.drivers.base import DeviceInfo
-from setuptools_clkernels.runtime.dynamic import MARKER, encoded, int_value
+from setuptools_clkernels.runtime.lookup import content_for, find_choices
 from setuptools_clkernels.runtime.reader import Bundle
+from setuptools_clkernels.runtime.source.dynamic import MARKER, encoded, int_values
 
 SIZED = "__kernel void k(__global int *out) { int a[M]; a[M - 1] = N; out[0] = a[M - 1] + M; }"
 STRING = "#define S(x) #x\n#define XS(x) S(x)\n"
@@ -32,7 +33,7 @@ def warnings_of(project):
 
 @pytest.mark.parametrize("text", ["0", "7", "-7", "2147483647", "0x10", "0X7fffffff"])
 def test_a_plain_int_is_bound(text):
-    assert int_value(text) == int(text, 0)
+    assert int_values({"N": text}, ["N"]) == {"N": int(text, 0)}
 
 
 @pytest.mark.parametrize(
@@ -52,7 +53,7 @@ def test_a_plain_int_is_bound(text):
     ],
 )
 def test_no_other_value_is(text):
-    assert int_value(text) is None
+    assert int_values({"N": text}, ["N"]) == {}
 
 
 @pytest.mark.parametrize(
@@ -269,8 +270,8 @@ def test_a_cubin_is_bound_and_its_ptx_is_left_out(project):
     bundle = Bundle(str(project.as_installed(env=NO_DEVICES | installed.nvidia_compiler()).bundle))
     card = {"driver": "NVIDIA", "driver version": "580.1", "compute capability": "8.6"}
     devices = [DeviceInfo("card", {**card, "system": "linux"}, [])]
-    decision = decide(bundle, bundle.variant("k", {"N": 77}), devices, lambda one: one[0].content)
-    assert MARKER + encoded([77]) in decision.loaded
+    (choice,) = find_choices(Variant(bundle, "k", {"N": 77}), devices)
+    assert MARKER + encoded([77]) in content_for(bundle, *choice.binaries, *devices, choice.values)
     (key,) = bundle.manifest.dynamic
     assert [binary.tier for binary in bundle.manifest.binaries[key]] == ["cubin"]
 

@@ -278,5 +278,5 @@ def test_an_unlisted_define_may_name_a_guard_but_not_bring_in_what_depends_on_fi
         == site.outcome(env={"PYOPENCL_BUILD_OPTIONS": "-DG"})
         == (42, "source")
     )
-    failed = site.python("kernels.source('k', {'V': '__INCLUDE_LEVEL__'})", status=1)
-    assert "SourceError: a macro uses __INCLUDE_LEVEL__" in failed.stderr
+    failed = site.python("kernels.program('k', ctx, {'G': 1, 'V': '__INCLUDE_LEVEL__'})", status=1)
+    assert "too few arguments" in failed.stderr

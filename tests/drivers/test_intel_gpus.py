@@ -13,9 +13,10 @@ import installed
 import pytest
 from support import DATA, NO_DEVICES, ROOT, Project, kernel
 
+from setuptools_clkernels.bundle.inspection import predict
 from setuptools_clkernels.compiler.process.job import clean_environment
 from setuptools_clkernels.observe import profiles
-from setuptools_clkernels.runtime.decision import decide
+from setuptools_clkernels.runtime.declared import Variant
 from setuptools_clkernels.runtime.drivers.base import DeviceInfo
 from setuptools_clkernels.runtime.drivers.intel import FAMILIES, IntelGpu
 from setuptools_clkernels.runtime.reader import Bundle
@@ -146,7 +147,7 @@ def reason_for(site, program, name, change):
     bundle = Bundle(str(site.bundle))
     (target,) = [one for one in bundle.manifest.targets.values() if one.name == name]
     device = DeviceInfo("card", {**target.identity, **change}, [])
-    return decide(bundle, bundle.variant(program, {}), [device], lambda _: None).origin.reason
+    return predict(Variant(bundle, program, {}), device).reason
 
 
 def test_one_family_serves_its_cards_and_no_other(for_dg2):

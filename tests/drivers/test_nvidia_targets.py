@@ -8,11 +8,12 @@ import installed
 import pytest
 from support import DATA, NO_DEVICES, Project, kernel, run
 
+from setuptools_clkernels.bundle.inspection import predict
 from setuptools_clkernels.compiler.drivers.general import ToolchainContext
 from setuptools_clkernels.compiler.drivers.nvidia import ptxas
 from setuptools_clkernels.compiler.drivers.nvidia.targets import NvidiaToolchain
 from setuptools_clkernels.compiler.process.workspace import Workspace
-from setuptools_clkernels.runtime.decision import decide
+from setuptools_clkernels.runtime.declared import Variant
 from setuptools_clkernels.runtime.drivers.base import DeviceInfo
 from setuptools_clkernels.runtime.reader import Bundle
 from setuptools_clkernels.settings.config import Config
@@ -47,9 +48,7 @@ def chosen(site, capability, driver, system="linux"):
         "system": system,
     }
     bundle = Bundle(str(site.bundle))
-    origin = decide(
-        bundle, bundle.variant("k", {}), [DeviceInfo("card", identity, [])], lambda binaries: None
-    ).origin
+    origin = predict(Variant(bundle, "k", {}), DeviceInfo("card", identity, []))
     return f"{origin.tier} {origin.reason.split()[-1]}" if origin.tier else None
 
 

@@ -246,35 +246,10 @@ def test_a_hit_syncs_nothing(site):
     assert said.startswith("from source\nsync\n")
 
 
-def test_bound_binaries_have_folders_of_their_own_and_leave_nothing_unused(site):
-    code = """
-        from pkg._clkernels import drivers
-        from pkg._clkernels.patches import hits
-        driver, values = drivers.DRIVERS[0], iter(range(1000))
-        patched = driver.patched
-        def bind(binary, *identities):  # as if a value were written
-            binary = binary.replace(b"_work_dim", b"_work_%03d" % next(values), 1)
-            return patched(driver.after_binding(binary), *identities)
-        driver.patched = bind
-        both = hit("listed"), hit("listed")
-        shared = len(list(cache.rglob("program.bc")))
-        del both
-        driver.patched = lambda binary, *rest: patched(driver.after_binding(binary), *rest)
-        answers = {call(hit("generic").k) for _ in range(20)}
-        (private,) = cache.glob("*/private")
-        for _ in range(3000):  # other threads let go of a kernel a little after its result
-            gc.collect()
-            if not os.listdir(private):
-                break
-            time.sleep(0.01)
-        show(shared, answers, libraries(), len(hits._hits))
-    """
-    assert site.run(code, NO_LINKER) == (2, {3}, [], 0)
-
-
 def test_unlike_cpus_do_not_share_a_binarys_folder(site):
     binary, cpus = site.installed.binaries()[0].read_bytes(), ["AVX2", "AVX2 AVX512F", "AVX2"]
-    patched = [PoCL().patched(binary, {}, {"CPU features": one}) for one in cpus]
+    release = {"driver version": "7.1"}
+    patched = [PoCL().patched(binary, {}, {**release, "CPU features": one}, {}) for one in cpus]
     first, second, third = map(pocl_archive.folder_of, patched)
     assert first == third != second
 

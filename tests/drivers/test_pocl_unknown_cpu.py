@@ -75,11 +75,11 @@ print((has_avx512, found, repair._current_name(device)))"""
 
 def test_on_a_zen_4_wide_built_ins_are_right_and_binaries_from_before_the_repair_miss(bundled):
     code = f"""{DETECTED_AS}
-from pkg._clkernels import drivers
+from pkg._clkernels import drivers, explain
 detected_as("znver3")
 unrepaired = drivers.identify(device)
 fallback = kernels.build(ctx, {SINE!r})
-misses = drivers.differences(unrepaired, drivers.identify(device), "native")
+misses = explain.differences(unrepaired, drivers.identify(device), "native")
 print((sine_is_right(fallback), bool(misses) == has_avx512))"""
     assert bundled.python(code, prelude=False).value == (True, True)
 

@@ -5,7 +5,7 @@ import pickle
 
 import pyopencl as cl
 import pytest
-from support import Project, kernel
+from support import NO_DEVICES, Project, kernel
 
 from setuptools_clkernels.runtime import load, loader
 from setuptools_clkernels.runtime.source.keys import sort_defines
@@ -60,7 +60,7 @@ def kernels(project):
         ),
         (kernel("M * N"), "-DM=5 -DN=4", ["this has -DN=4 where k [N=2] has -DN=2"]),
         ("__kernel void unheard_of() {}", "", ["no program with this text (kernel unheard_of)"]),
-        (kernel("sizeof(__FILE__)"), "", ["no bundle can have this text (kernel k)", "__FILE__"]),
+        ("#include H\n" + kernel(1), "", ["no bundle can have this text (kernel k)", "#include"]),
     ],
 )
 def test_the_reason_and_the_log_say_what_differs(
@@ -131,17 +131,35 @@ def test_each_hit_and_each_miss_is_one_event_however_many_bundles_are_asked(
         (TEXT, "-DA=1 -DB=2 -Iother", "other-header"),
         (TEXT.replace("return 2", "return -2.5e+3f"), "-DA=1 -DB=2 -Iinc", "other-number"),
         (TEXT.replace("two", "three"), "-DA=1 -DB=2 -Iinc", "no-program"),
-        (kernel("sizeof(__FILE__)"), "", "no-key"),
+        ("#include H\n" + kernel(1), "", "no-key"),
     ],
 )
 def test_a_miss_has_a_code_and_is_decided_once(
     project, kernels, context, monkeypatch, text, options, code
 ):
-    decisions, decide = [], loader.decide
+    decisions, decide = [], loader.find_choices
     monkeypatch.setattr(cl.Program, "build", lambda self, options: self)
     monkeypatch.setattr(
-        loader, "decide", lambda *arguments: decisions.append(1) or decide(*arguments)
+        loader, "find_choices", lambda *arguments: decisions.append(1) or decide(*arguments)
     )
     with kernels.intercept():
         program = kernels.build(context, text, options.replace("-I", f"-I{project.root}/"))
     assert (kernels.origin(program).code, len(decisions)) == (code, 1)
+
+
+def test_a_reason_quotes_code_of_the_same_program_and_no_comment_of_another(project, context):
+    preamble = "".join(f"#define HELPER_{number} {number}\n" for number in range(20))
+    recorded = f"// generated for scale\n{preamble}{kernel('1', 'scale')}"
+    project = Project(project.scratch())
+    project.record(f"cl.Program(ctx, {recorded!r}).build()")
+    site = project.table('recordings = "kernels.recording"').as_installed(env=NO_DEVICES)
+    kernels = load(site.bundle)
+
+    def reason(text):
+        return kernels.origin(kernels.build(context, text)).reason
+
+    unrelated = reason(recorded.replace("scale", "shift"))
+    assert unrelated == "the bundle has no program with this text (kernel shift)"
+    edited = reason(recorded.replace("generated for", "made for").replace("= 1", "= 1 + 1"))
+    assert "line 22 is `" in edited
+    assert "made for" not in edited

@@ -107,7 +107,7 @@ assert all(path.stat().st_mode & 0o200 for path in folder.rglob("*"))"""
 @pytest.mark.parametrize("name", ["a:b", "a'b", 'a"b'])
 def test_a_folder_with_a_colon_or_a_quote_is_avoided_or_named(tmp_path, monkeypatch, name):
     (tmp_path / name).mkdir()
-    is_observed = "import sys; assert sys._clkernels_watcher.waiting"
+    is_observed = "import sys; assert 'PostImportHook' in str(sys.meta_path)"
     with monkeypatch.context() as patch:
         patch.setenv("CLKERNELS_CACHE_DIR", str(tmp_path / name))
         assert python(is_observed).status == 0

@@ -10,7 +10,8 @@ import pytest
 from support import DATA, NO_DEVICES, NO_LINKER, kernel
 
 from setuptools_clkernels import api
-from setuptools_clkernels.runtime.decision import decide
+from setuptools_clkernels.bundle.inspection import predict
+from setuptools_clkernels.runtime.declared import Variant
 from setuptools_clkernels.runtime.drivers.base import DeviceInfo
 from setuptools_clkernels.runtime.reader import Bundle
 
@@ -106,9 +107,9 @@ def test_a_recording_is_written_again_as_it_was(tmp_path, release):
 
 def test_the_cubins_of_release_0_2_are_neither_used_nor_shipped_again(project):
     card = {"driver": "NVIDIA", "driver version": "580.1", "compute capability": "8.6"}
-    devices = [DeviceInfo("card", {**card, "system": "linux"}, [])]
+    device = DeviceInfo("card", {**card, "system": "linux"}, [])
     bundle = Bundle(str(DATA / "release-0.2/bundle"))
-    assert decide(bundle, bundle.variant("k", {"N": 1}), devices, len).origin.tier == "ptx"
+    assert predict(Variant(bundle, "k", {"N": 1}), device).tier == "ptx"
 
     shutil.copytree(DATA / "release-0.2/project", project.root, dirs_exist_ok=True)
     project.edit("pyproject.toml", "local-sizes", f"prebuilt = '{bundle.path}'\nlocal-sizes")

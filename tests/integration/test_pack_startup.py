@@ -111,21 +111,19 @@ import pyopencl
 assert pickle.loads(pickle.dumps(pyopencl.__spec__)).name == "pyopencl"
 assert type(pyopencl) is types.ModuleType
 assert (finders, hooks) == (sys.meta_path, sys.path_hooks)  # or another thread might skip one
-assert not [name for name in sys.modules if "clkernels" in name]  # nothing is opened yet
+assert not [name for name in sys.modules if name.endswith("clkernels.reader")]  # nothing is read
 """
 
 
 @pytest.mark.parametrize(
     "before",
     [
-        FIRST_FINDER,
         UNTOUCHED,
         LAZY_IMPORT,
         "from pyopencl import Program\n",
         "import pyopencl.array\n",
     ],
     ids=[
-        "another finder first",
         "nothing is changed or opened",
         "lazy",
         "from-import",
@@ -137,8 +135,13 @@ def test_a_pack_is_on_however_pyopencl_is_imported(environment, before):
     assert (done.value, done.stderr) == ((42, "binary"), "")
 
 
+def test_a_finder_that_hides_pyopencl_from_the_hook_costs_only_a_miss(environment):
+    done = environment.run(FIRST_FINDER + HIT.replace(", program._clkernels_origin.kind", ""))
+    assert (done.value, done.stderr) == (42, "")
+
+
 @pytest.mark.parametrize("version", ["3.10", "3.13"])
-def test_the_watcher_waits_for_the_end_of_a_lazy_import(project, version):
+def test_the_hook_waits_for_the_end_of_a_lazy_import(project, version):
     """LazyLoader changed in Python 3.12.3. These Pythons lack pyopencl, so they get a small one."""
     python = Path(installed.FOLDER or installed.missing("Python"), f"python-{version}/bin/python")
     project.write({"pyopencl/__init__.py": "Program = _cl = 1\nfrom . import part\nlast = 2"})
@@ -202,7 +205,7 @@ shutil.rmtree({str(environment.packages / "_clkernels_pack_guest_kernels")!r})
 show([answer(cl.Program(ctx, text).build()) for text in {[kernel(1), KERNEL]}])"""
     done = environment.run(code)
     assert done.value == [1, 42]
-    assert done.stderr.count("INFO:clkernels:building") == 2
+    assert "Traceback" not in done.stderr
 
 
 def test_imports_that_worked_with_a_released_pack_still_work(environment):

@@ -321,11 +321,8 @@ def test_no_spelling_of_a_path_is_recorded(project):
     here = project.write({"v.h": "#define V 1"}).root
     heads = [f'# 1 "{here}/a.cl" 3\n', f' #line 1 "{here}/a.cl" \n', f'#  include "{here}/v.h"\n']
     texts = [head + KERNEL for head in heads] + [heads[1] + kernel("sizeof(__FILE__)")]
-    done = project.record(
-        f"for text in {texts!r}: answer(cl.Program(ctx, text).build(), local=(0,))"
-    )
-    assert "uses __FILE__" in done.stderr
-    assert [one["launches"] for one in recorded(project)] == [{"k": ["global 1"]}] * 3
+    project.record(f"for text in {texts!r}: answer(cl.Program(ctx, text).build(), local=(0,))")
+    assert [one["launches"] for one in recorded(project)] == [{"k": ["global 1"]}] * 4
     assert str(here) not in (here / "kernels.recording").read_text()
 
 

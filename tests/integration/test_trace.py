@@ -11,7 +11,7 @@ from support import KERNEL, PRELUDE, kernel
 
 from setuptools_clkernels import api
 from setuptools_clkernels.cli import main
-from setuptools_clkernels.runtime.source.directives import kernel_names
+from setuptools_clkernels.runtime.wording import kernel_names
 
 IMPORT = "from pkg._clkernels import kernels\n"
 

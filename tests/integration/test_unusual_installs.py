@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from support import NO_LINKER, Project, kernel, snapshot
 
-from setuptools_clkernels.runtime import api
+from setuptools_clkernels.runtime import installed
 
 HIT, MISS = (42, "binary"), (42, "source")
 BOTH_WAYS = """
@@ -74,8 +74,8 @@ def test_kernels_can_be_pickled_for_another_process(bundled):
 
 def test_a_path_with_a_slash_is_no_package_on_any_system(bundled, monkeypatch):
     monkeypatch.chdir(bundled.bundle.parent)
-    monkeypatch.setattr(api, "os", SimpleNamespace(**vars(os) | {"sep": "\\"}))
-    assert api.load("./_clkernels").names == ["k"]
+    monkeypatch.setattr(installed, "os", SimpleNamespace(**vars(os) | {"sep": "\\"}))
+    assert installed.load("./_clkernels").names == ["k"]
 
 
 def test_a_read_only_install(bundled):

@@ -9,6 +9,7 @@ from support import DATA, kernel, snapshot
 
 from setuptools_clkernels import api
 from setuptools_clkernels.errors import BuildError
+from setuptools_clkernels.runtime import load
 
 MINE = [
     "NOTES.txt",
@@ -51,7 +52,7 @@ def test_a_rebuild_keeps_the_users_files_and_drops_its_own(project, purpose):
 
 
 @pytest.mark.parametrize("release", ["format-1", "release-0.2", "release-0.3"])
-def test_an_old_bundle_is_replaced_whole_except_for_the_users_files(project, release):
+def test_an_old_bundle_is_replaced_and_the_users_files_stay(project, release):
     out = project.root / "out"
     shutil.copytree(DATA / release / "bundle", out)
     for pack in (DATA / release).glob("*.whl"):  # which has that release's runtime
@@ -60,7 +61,12 @@ def test_an_old_bundle_is_replaced_whole_except_for_the_users_files(project, rel
             project.write({out / one.partition("/_clkernels/")[2]: wheel.read(one) for one in code})
     project.write({out / name: name for name in [*MINE, ".gitignore"]})
     built = build(project, out)
-    assert names(out) == {*built.files, *MINE, ".gitignore"}
+    left = names(out) - {*built.files}
+    assert left >= {*MINE, ".gitignore"}
+    # Those releases listed no runtime files, so any that today's lacks are kept, and named.
+    assert all(name.endswith(".py") for name in left - {*MINE, ".gitignore"})
+    assert all(name.partition("/")[0] in built.warnings[-1] for name in left)
+    assert load(out).names == ["k"]
 
 
 def test_a_bundle_with_a_damaged_manifest_is_built_again(project):

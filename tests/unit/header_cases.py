@@ -22,6 +22,28 @@ TRICKY = {
         "a.cl": '__constant char s[] = "/*", q = \'"\';\n#include "v.h"\n' + V
     },
     "apostrophe in a dead branch": {"a.cl": '#if 0\ndon\'t /* \n#endif\n#include "v.h"\n' + V},
+    "a glob in a warning": {
+        "a.cl": '#include "s.h"\n#include "s.h"\n' + kernel("f()"),
+        "s.h": "#warning use new/*.h\n#pragma once\n/* one */ int f(void) { return 1; }",
+    },
+    "a glob in a skipped message, where it does start a comment": {
+        "a.cl": '#if 0\n#error use new/*.h\n#else\n#include "no.h"\n*/\n#endif\n#include "v.h"\n'
+        + V,
+        "no.h": "!",
+    },
+    "a glob after a comment, a splice and a pragma": {
+        "a.cl": '/**/ # /**/ warn\\\ning a/*\n#pragma mark b/*\n#include "v.h"\n/* */\n' + V
+    },
+    "comment marks in the names of headers": {
+        "a.cl": "#include <sub//a.h> // c\n#if __has_include(<sub/*b.h>)\n#include <sub/*b.h>\n"
+        "#endif\n/* */\n" + kernel("A + B"),
+        "one/sub/a.h": "#define A 1",
+        "one/sub/*b.h": "#define B 20",
+    },
+    "two slashes in the name of a header": {
+        "a.cl": "#include <sub//a.h> /* c\n*/\n#warning see a//b /* c */\n" + V,
+        "one/sub/a.h": "#define V 7",
+    },
     "old Mac line ends": {"a.cl": '// c\r#include "v.h"\r' + V},
     "header ends in a backslash": {"a.cl": '#include "v.h"\n' + V, "v.h": "#define V 3 // \\\n"},
     "Latin-1 in a comment": {"a.cl": b'// \xe9\\\xe9\n#include "v.h"\n' + V.encode()},

@@ -4,8 +4,8 @@ import pytest
 
 from setuptools_clkernels.compiler.drivers.amd.targets import Runtime
 from setuptools_clkernels.observe import profiles
-from setuptools_clkernels.runtime.drivers import differences
 from setuptools_clkernels.runtime.drivers.amd import PROCESSORS, AmdGpu
+from setuptools_clkernels.runtime.explain import differences
 from setuptools_clkernels.settings.targets import driver_of_target
 
 OFFLINE = Runtime([], "3581.0 (HSA,LC) [Offline]", [], "")
@@ -42,7 +42,8 @@ def with_driver(version):
     ("built_for", "here", "differing"),
     [
         ("gfx1100", card("gfx1100"), None),
-        ("gfx1100", card("gfx1100", **with_driver("3513.0 (HSA1.1,LC)")), None),
+        ("gfx1100", card("gfx1100", **with_driver("3513.0 (HSA1.1,LC)")), "driver version"),
+        ("gfx1100", card("gfx1100", **with_driver("3558.0 (HSA1.1,LC)")), None),
         ("gfx1100", card("gfx1100", **with_driver("3662.0 (HSA1.1,LC)")), None),
         ("gfx1100", card("gfx1101"), "device"),
         ("gfx1100", card("gfx1100", **WINDOWS), "driver version"),

@@ -77,10 +77,8 @@ def test_a_wheel_build_reads_the_table_plans_and_lists_the_prebuilt_bundles_once
 
 def test_the_copied_runtime_carries_the_licence_and_the_version(bundled):
     assert (bundled.bundle / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
-    code = (
-        "import pkg._clkernels as runtime; print((runtime.__version__, runtime.Origin('why').kind))"
-    )
-    assert bundled.python(code, prelude=False).value == (__version__, "source")
+    code = "import pkg._clkernels as runtime; print((runtime.__version__, runtime.Origin.__name__))"
+    assert bundled.python(code, prelude=False).value == (__version__, "Origin")
 
 
 def test_the_command_line_and_the_backends_are_peers():

@@ -5,8 +5,9 @@ from types import SimpleNamespace
 import numpy  # noqa: F401 - pyopencl would have imported it
 import pytest
 
-from setuptools_clkernels.runtime.drivers import differences, driver_of, identify
+from setuptools_clkernels.runtime.drivers import driver_of, identify
 from setuptools_clkernels.runtime.drivers.intel import IntelGpu, device_number
+from setuptools_clkernels.runtime.explain import differences
 
 
 def device(platform, platform_version="OpenCL 3.0", **facts):

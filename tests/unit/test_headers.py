@@ -4,7 +4,6 @@ import json
 import os
 import random
 import shutil
-import threading
 import tracemalloc
 from contextlib import nullcontext, suppress
 
@@ -226,9 +225,7 @@ def test_a_tree_ships_what_is_named_and_serves_hits_and_misses(tmp_path, context
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a space"))
     monkeypatch.chdir(Project(tmp_path / "elsewhere").write({"w.h": "#define W 70"}).root)
-    monkeypatch.setattr(threading, "active_count", lambda: 1)
-    assert both_ways(kernels, context, monkeypatch, IMPL='"y.h"') == 229
-    monkeypatch.setattr(threading, "active_count", lambda: 2)
+    assert kernels.origin(kernels.program("k", context, {"IMPL": '"y.h"'})).code == "hit"
     with pytest.raises(SourceError, match=r"would take w\.h in the working directory"):
         kernels.program("k", context, {"IMPL": '"y.h"', "OTHER": 1})
     Project(tmp_path / "elsewhere").write({"w.h": files["my headers/w.h"]})
@@ -307,7 +304,6 @@ def chain(length, body):
         ({"a.cl": '#define EMBED(f) __asm(\\\n".INCBIN " #f)'}, "incbin in inline assembly"),
         ({"a.cl": f'#define H "{__file__}"\n#include H'}, "named by an absolute path"),
         ({"a.cl": f"#define S(x) #x\n#include S({DATA})"}, "named by an absolute path"),
-        ({"a.cl": "#define B(x) __##x##__\nint n = B(INCLUDE_LEVEL);"}, "uses __INCLUDE_LEVEL__"),
     ],
 )
 def test_what_cannot_be_put_together_is_refused_with_its_cause(tmp_path, files, message):
@@ -350,9 +346,6 @@ def test_ordinary_text_can_be_recorded(body, tmp_path):
 @pytest.mark.parametrize(
     ("text", "flags", "message"),
     [
-        ("int n = sizeof(__FILE__);", [], "uses __FILE__"),
-        (CAT + "int n = sizeof(CAT(__DA, TE__));", [], "uses __DATE__"),
-        ("int n = sizeof(WHEN);", ["-DWHEN=__TIME__"], "uses __TIME__"),
         ("#include H", ['-DH="x.h"'], "only the compiler can tell which file"),
         (when('HAS("x.h")'), ["-DHAS=__has_include"], "which files its __has_include asks"),
         ("int n;", ["-include", "x.h"], "the option -include"),

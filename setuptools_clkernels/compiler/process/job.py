@@ -26,7 +26,7 @@ worker_log = logging.getLogger("setuptools_clkernels.workers")
 _STRAY = re.compile(
     "PYOPENCL_.*|NPY_(DIS|EN)ABLE_CPU.*|CPATH|C_INCLUDE_PATH|CCC_OVERRIDE_OPTIONS|CLKERNELS_NOTES|"
     "LD_RUN_PATH|"  # which the linker would write into PoCL's libraries
-    + "|".join(driver.builder_variables for driver in DRIVERS)
+    + "|".join(driver.builder_variables for driver in DRIVERS if driver.builder_variables)
 )
 _WORKER_VARIABLES = {
     "PYOPENCL_NO_CACHE": "1",

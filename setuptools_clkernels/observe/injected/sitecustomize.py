@@ -15,7 +15,7 @@ _COPY = "_clkernels_recorder"
 
 def _observe(events: str, observer: str) -> None:
     # This is imported now, while sys.path is sure to reach the copy.
-    startup = importlib.import_module(f"{_COPY}.runtime.patches.startup")
+    startup = importlib.import_module(f"{_COPY}.bundle.startup")
     name = f"{_COPY}.observe.injected.{observer}"
     startup.when_imported(lambda pyopencl: importlib.import_module(name).install(events))
 

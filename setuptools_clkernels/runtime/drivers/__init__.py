@@ -1,28 +1,45 @@
-"""Lists the drivers that the loader knows, and finds the one that a device or a binary belongs to.
+"""Finds the driver that a device or a binary belongs to, and imports only that one."""
 
-To add a driver, subclass `base.Driver` in a file of its own, and list it in `DRIVERS`. To compile
-for it without its hardware, the build also needs a `Toolchain` in `compiler/drivers/`, listed in
-`compiler/targets.py`, and a device profile in `observe/profiles/`. CONTRIBUTING.md has more.
-"""
+import functools
+from importlib import import_module
+from typing import TYPE_CHECKING, cast
 
-from .amd import AmdGpu
 from .base import ClDevice, DeviceInfo, Driver, Identity
-from .intel import IntelCpu, IntelGpu
-from .nvidia import Nvidia
-from .pocl import PoCL
 
-# The first that recognises a device is its driver, and the last recognises any device.
-DRIVERS = (PoCL(), Nvidia(), AmdGpu(), IntelCpu(), IntelGpu(), Driver())
+if TYPE_CHECKING:  # so that tools such as PyInstaller find them
+    from . import amd, general, intel, nvidia, pocl  # noqa: F401
+
+# Each driver's module and class, by the name that its identities have.
+_DRIVERS = {
+    "PoCL": (".pocl", "PoCL"),
+    "NVIDIA": (".nvidia", "Nvidia"),
+    "AMD Accelerated Parallel Processing": (".amd", "AmdGpu"),
+    "Intel(R) OpenCL": (".intel", "IntelCpu"),
+    "Intel(R) OpenCL Graphics": (".intel", "IntelGpu"),
+    "Intel(R) OpenCL HD Graphics": (".intel", "IntelGpu"),
+}
+# That is the name of its platform, but for these.
+_SHORT_NAMES = {"Portable Computing Language": "PoCL", "NVIDIA CUDA": "NVIDIA"}
+
+
+@functools.cache
+def _driver_named(name: str) -> Driver:
+    module, kind = _DRIVERS.get(name, (".general", "GeneralDriver"))
+    return cast(Driver, getattr(import_module(module, __name__), kind)())
 
 
 def driver_of(identity: Identity) -> Driver:
     """Return the driver whose rules apply to a device or a binary with this identity."""
-    return next(driver for driver in DRIVERS if driver.owns(identity))
+    return _driver_named(identity["driver"])
+
+
+def _driver_of_platform(device: ClDevice) -> Driver:
+    return _driver_named(_SHORT_NAMES.get(device.platform.name, device.platform.name))
 
 
 def identify(device: ClDevice) -> Identity:
     """Return the facts about `device` that decide which binaries fit it."""
-    return next(filter(None, (driver.identify(device) for driver in DRIVERS)))
+    return _driver_of_platform(device).identify(device) or _driver_named("").identify(device)
 
 
 def describe(device: ClDevice) -> DeviceInfo:
@@ -36,24 +53,4 @@ def describe(device: ClDevice) -> DeviceInfo:
 
 def prepare(device: ClDevice) -> None:
     """Work round a driver's faults. Call this before anything is built for `device`."""
-    for driver in DRIVERS:
-        driver.prepare(device)
-
-
-def differences(built: Identity, here: Identity, tier: str) -> list[str]:
-    """Return the reasons why a binary for `built` must not be given to the device `here`."""
-    driver = driver_of(here)
-    # The general driver has no name, and its devices may be of different platforms.
-    if driver is driver_of(built) and (driver.name or built["driver"] == here["driver"]):
-        mismatches = driver.mismatches(built, here, tier)
-    else:
-        mismatches = {"driver": built["driver"]}
-    reasons = []
-    for field, wanted in mismatches.items():
-        actual = here.get(field, "")
-        reason = f'{field} is "{actual}" here and "{wanted}" in the binary'
-        lacking = sorted(set(wanted.split()) - set(actual.split()))
-        if field == "CPU features" and lacking:
-            reason += f" (this CPU lacks {', '.join(lacking)})"
-        reasons.append(reason)
-    return reasons
+    _driver_of_platform(device).prepare(device)

@@ -3,7 +3,8 @@
 import re
 import sys
 
-from .base import TARGET, ClDevice, Driver, Identity
+from .base import TARGET, ClDevice, Identity, version
+from .general import ComparingDriver, names_and_versions
 
 # What the target "amd" stands for: Instinct from gfx908, and Radeon and the APUs from gfx1030.
 PROCESSORS = (
@@ -11,15 +12,20 @@ PROCESSORS = (
     *("gfx1034", "gfx1035", "gfx1036", "gfx1100", "gfx1101", "gfx1102", "gfx1103"),
     *("gfx1150", "gfx1151", "gfx1152", "gfx1153", "gfx1200", "gfx1201"),
 )
+# The driver's version in ROCm 5.5. Earlier ones load our code objects, but read past a host buffer
+# at a launch: https://github.com/ROCm/ROCclr/commit/b2665ccc4
+_ROCM_5_5 = (3558,)
 
 
-class AmdGpu(Driver):
-    """Holds the rules for AMD's own runtime. Mesa's drivers for the same cards are others."""
+class AmdGpu(ComparingDriver):
+    """Holds the rules for AMD's own runtime. Mesa's drivers for the same cards are others.
+
+    ROCm 5.7 counts a later compiler's hidden argument as the kernel's, so kernels are compared.
+    """
 
     name, family = "AMD Accelerated Parallel Processing", "amd"
     platforms = (name,)
     target_names = (family, *PROCESSORS)
-    compares_kernels = True  # ROCm 5.7 counts a later compiler's hidden argument as the kernel's
     # From https://github.com/ROCm/clr/blob/rocm-6.2.2/rocclr/utils/flags.hpp. Empty ones mean 0.
     empty_code_variables = (
         *("GPU_ENABLE_WAVE32_MODE", "GPU_ENABLE_WGP_MODE", "GPU_ENABLE_LC"),
@@ -32,19 +38,19 @@ class AmdGpu(Driver):
     )
     builder_variables = "AMD_OCL_.*|AMD_COMGR_.*|GPU_MAX_WORKGROUP_SIZE"
 
-    def identify(self, device: ClDevice) -> Identity | None:
-        if device.platform.name != self.name:
-            return None
+    def identify(self, device: ClDevice) -> Identity:
         images = "yes" if device.image_support else "no"  # which decides __IMAGE_SUPPORT__
-        return {**(super().identify(device) or {}), "images": images, "system": sys.platform}
+        return {**names_and_versions(device), "images": images, "system": sys.platform}
 
     def has_target(self, name: str) -> bool:
         return name == self.family or bool(re.fullmatch("gfx(9|1[0-9])[0-9][0-9a-f]", name))
 
     def mismatches(self, built: Identity, here: Identity, tier: str) -> dict[str, str]:
+        if is_rocm(here) and version(here["driver version"].partition(" ")[0]) < _ROCM_5_5:
+            return {"driver version": f"{_ROCM_5_5[0]} (ROCm 5.5) or later"}
         ignored = {TARGET}
         if is_rocm(built) and is_rocm(here):
-            # Versions don't order ROCm's releases: 3581.0 is both 5.6 and Debian's 7.2.
+            # Versions don't order ROCm's later releases: 3581.0 is both 5.6 and Debian's 7.2.
             ignored |= {"driver version", "platform version"}
             # Code that names no mode of its processor runs in every mode.
             if set(built["device"].split(":")) <= set(here["device"].split(":")):

@@ -3,10 +3,8 @@
 import hashlib
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-from ..errors import Error
 
 if TYPE_CHECKING:
     import pyopencl
@@ -19,7 +17,6 @@ Identity = dict[str, str]  # what must agree for a binary to be safe on a device
 TARGET = "target"  # the field of a named target's identity that holds a name such as "sm_86"
 CPU = 1 << 1  # CL_DEVICE_TYPE_CPU
 
-Create = Callable[[list[bytes]], Any]  # clCreateProgramWithBinary, for one device
 # The global size, the local size (empty if the driver picks it), and whether there is an offset.
 Launch = tuple[tuple[int, ...], tuple[int, ...], bool]
 # This is called with a kernel's name before it is launched. If it returns true, it is called again
@@ -37,7 +34,7 @@ _BESIDE_AVX2 = ("BMI", "BMI2", "LZCNT", "MOVBE")
 
 
 class DeviceInfo(NamedTuple):
-    """Holds what a lookup needs to know of a device."""
+    """What a lookup needs to know of a device."""
 
     name: str
     identity: Identity
@@ -46,7 +43,7 @@ class DeviceInfo(NamedTuple):
 
 
 class Target(NamedTuple):
-    """Names the machines that binaries are for: those like one device, or such as "sm_86"."""
+    """The machines that binaries are for: those like one device, or such as "sm_86"."""
 
     name: str
     platform: str
@@ -62,14 +59,6 @@ class Target(NamedTuple):
         return hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()[:12]
 
 
-class Refused(Exception):
-    """A binary could not be loaded. The next best is tried."""
-
-
-class CacheFull(Error):
-    """The disk of the driver's cache is full. A build from source would need it too, or abort."""
-
-
 class Driver:
     """Holds a driver's rules. A subclass sets `name` and overrides `identify`, at the least."""
 
@@ -78,65 +67,58 @@ class Driver:
     platforms: tuple[str, ...] = ()  # for a GPU: the names that its platform has had
     target_names: tuple[str, ...] = ()  # those that messages suggest
     searches_working_directory = False  # for every kind of #include
-    # If the driver may misread a binary, the loader compares its kernels with those of the build.
-    compares_kernels = False
     # Prefixes of the variables that change the driver's code. They cause a miss, and workers run
-    # without them. Then come the exceptions, and those that count even when they are empty.
-    code_variables: tuple[str, ...] = ("OCLGRIND_BUILD_OPTIONS",)
-    harmless_variables: tuple[str, ...] = ()
+    # without them. Then come those of them that count even when they are empty.
+    code_variables: tuple[str, ...] = ()
     empty_code_variables: tuple[str, ...] = ()
     # A pattern for other variables that workers run without, as they may change a device's limits.
-    builder_variables = "OCLGRIND_.*|CLOVER_.*"
+    builder_variables = ""
 
-    def identify(self, device: ClDevice) -> Identity | None:
-        """Return the device's identity, or None if it is another driver's."""
-        identity = {
-            "driver": device.platform.name,
-            "driver version": device.driver_version,
-            "platform version": device.platform.version,
-            "device": device.name,
-            "device version": device.version,
-        }
-        if device.type & CPU:  # virtual machines give one name to unlike CPUs
-            identity["CPU features"] = cpu_identity(device)
-        return identity
+    def identify(self, device: ClDevice) -> Identity:
+        """Return the identity of a device of its platform. It is empty if it has no rules here."""
+        return {}
 
     def owns(self, identity: Identity) -> bool:
-        return self.name in ("", identity["driver"])
+        return identity["driver"] == self.name
 
     def changes_code(self, variable: str) -> bool:
-        is_harmless = variable.startswith(self.harmless_variables)
-        return variable.startswith(self.code_variables) and not is_harmless
+        return variable.startswith(self.code_variables)
 
     def has_target(self, name: str) -> bool:
         return name in self.target_names
 
     def prepare(self, device: ClDevice) -> None:
-        """Work round the driver's faults before a build. `device` may be another driver's."""
+        """Work round the driver's faults before a build."""
 
     def mismatches(self, built: Identity, here: Identity, tier: str) -> dict[str, str]:
         """Return the fields in which `here` doesn't suit a binary, each with what that needs."""
         fields = [field for field in {**built, **here} if built.get(field) != here.get(field)]
         return {field: built.get(field, "") for field in fields}
 
-    def withdrawn(self, tier: str, release: str) -> str | None:
-        """Return why binaries that a release of ours made must not be used, if that is so."""
+    def objection(
+        self, target: Target, metadata: Mapping[str, Any], device: DeviceInfo
+    ) -> str | None:
+        """Return why a binary must not be used on a device, although their identities fit."""
+        return None
+
+    def withdrawn(
+        self, built: Identity, tier: str, metadata: Mapping[str, Any], release: tuple[int, ...]
+    ) -> str | None:
+        """Return why a binary that a release of ours made must not be used, if that is so."""
         return None
 
     def preference(self, built: Identity, tier: str) -> tuple[object, ...]:
         """Return a sort key. Of the binaries that fit, the greatest is tried first."""
         return (TARGET not in built,)
 
-    def after_binding(self, binary: bytes) -> bytes:
-        """Return a binary whose dynamic defines were just written, ready for `patched`."""
-        return binary
-
-    def patched(self, binary: bytes, built: Identity, here: Identity) -> bytes:
-        """Return a binary as the device `here` takes it, or raise Refused."""
+    def patched(
+        self, binary: bytes, built: Identity, here: Identity, values: Mapping[str, int]
+    ) -> bytes:
+        """Return a binary, in which `values` have been bound, as the device `here` takes it."""
         return binary
 
     def unpack(
-        self, binary: bytes, device: ClDevice, create: Create
+        self, binary: bytes, context: Any, device: ClDevice
     ) -> tuple[bytes, LaunchCheck | None]:
         """Do a part of the driver's load. Return what it is to load, and a check for launches."""
         return binary, None
@@ -144,6 +126,9 @@ class Driver:
     def load_options(self, options: bytes, here: Identity) -> bytes:
         """Return the options to build a loaded binary with, given those for its source."""
         return options
+
+    def check_loaded(self, loaded: Any, bundle: Any, binary: Any) -> None:
+        """Raise Refused if the driver has misread a binary of a bundle."""
 
 
 def version(text: str) -> tuple[int, ...]:

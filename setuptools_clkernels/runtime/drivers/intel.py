@@ -5,7 +5,8 @@ A GPU is known by its IP version, which names its instruction set.
 
 import sys
 
-from .base import TARGET, ClDevice, Driver, Identity, version
+from .base import TARGET, ClDevice, Identity, version
+from .general import ComparingDriver, GeneralDriver, names_and_versions
 
 IP, OLDEST_DRIVER = "IP version", "oldest driver"  # fields of an identity
 _RELEASE = "driver version"  # in a target's identity, this is the release of ocloc
@@ -33,6 +34,7 @@ _ALSO_SERVES = {
     "20.1.0": ("20.2.0", "20.4.4"),
     "30.0.4": ("30.1.0", "30.3.1", "30.4.4", "30.5.4"),
 }
+SERVED_SINCE = {"20.4.4": (24, 48)}  # the release that added Lunar Lake to that mapping
 # From this release on, the runtime refuses a newer compiler's metadata that it doesn't know.
 # Before, it ignored that. See https://github.com/intel/compute-runtime/commit/5463ddea06
 CHECKS_METADATA = (24, 45)
@@ -45,10 +47,10 @@ CACHE_POLICY_SINCE = {
 }
 
 
-class IntelCpu(Driver):
+class IntelCpu(GeneralDriver):
     name = "Intel(R) OpenCL"
     searches_working_directory = True
-    code_variables = (*Driver.code_variables, "CL_CONFIG_", "VOLCANO_")
+    code_variables = ("CL_CONFIG_", "VOLCANO_")
     harmless_variables = (
         "CL_CONFIG_DUMP_",
         "CL_CONFIG_LOG_FILE",
@@ -59,18 +61,16 @@ class IntelCpu(Driver):
     )
     builder_variables = "CL_CONFIG_.*"
 
-    def identify(self, device: ClDevice) -> Identity | None:
-        return super().identify(device) if device.platform.name == self.name else None
+    def changes_code(self, variable: str) -> bool:
+        return super().changes_code(variable) and not variable.startswith(self.harmless_variables)
 
 
-class IntelGpu(Driver):
+class IntelGpu(ComparingDriver):
     name, family = "Intel(R) OpenCL Graphics", "intel"
     platforms = (name, "Intel(R) OpenCL HD Graphics")
     target_names = (family, *(f"intel-{one}" for one in FAMILIES))
     searches_working_directory = True
-    compares_kernels = True
     code_variables = (
-        *Driver.code_variables,
         # The compiler reads these.
         "IGC_",
         "VISA_OPTIONS",
@@ -93,15 +93,15 @@ class IntelGpu(Driver):
         # On Windows, os.environ has every name in capitals.
         return variable.upper().startswith(tuple(map(str.upper, self.code_variables)))
 
-    def identify(self, device: ClDevice) -> Identity | None:
+    def identify(self, device: ClDevice) -> Identity:
         if "cl_intel_device_attribute_query" not in device.extensions:
-            return None
+            return names_and_versions(device)
         ip = device_number(device, _IP_VERSION_QUERY)
         doubles = "yes" if "cl_khr_fp64" in device.extensions else "no"
         if doubles == "no" and device.double_fp_config:
             doubles = "emulated"  # NEO_FP64_EMULATION was set when the driver started
         return {
-            **(super().identify(device) or {}),
+            **names_and_versions(device),
             "device id": hex(device_number(device, _DEVICE_ID_QUERY)),
             IP: f"{ip >> 22}.{ip >> 14 & 255}.{ip & 63}",
             "doubles": doubles,
@@ -154,7 +154,7 @@ def oldest_driver(built: Identity, ip: str) -> tuple[int, ...]:
     # Release 0.3 stored no oldest driver. It also stored no counts of arguments to compare, and
     # let programs test macros that older drivers lack, so its binaries need their own ocloc's.
     stated = release(built.get(OLDEST_DRIVER) or built.get(_RELEASE, "")) or CHECKS_METADATA
-    return max(stated, CACHE_POLICY_SINCE.get(ip, ()))
+    return max(stated, CACHE_POLICY_SINCE.get(ip, ()), SERVED_SINCE.get(ip, ()))
 
 
 def _needed_driver(built: Identity, here: Identity) -> str | None:

@@ -5,6 +5,8 @@ A cubin is machine code for one architecture. PTX serves later ones too, but is 
 
 import re
 import sys
+from collections.abc import Mapping
+from typing import Any
 
 from .base import TARGET, ClDevice, Driver, Identity, version
 
@@ -29,10 +31,9 @@ class Nvidia(Driver):
     target_names = (family, *(f"sm_{number}" for number in ARCHITECTURES))
     builder_variables = "CUDA_FORCE_.*|PTXAS_.*"
 
-    def identify(self, device: ClDevice) -> Identity | None:
-        is_nvidias = device.platform.name in self.platforms
-        if not is_nvidias or "cl_nv_device_attribute_query" not in device.extensions:
-            return None
+    def identify(self, device: ClDevice) -> Identity:
+        if "cl_nv_device_attribute_query" not in device.extensions:
+            return {}
         major, minor = device.compute_capability_major_nv, device.compute_capability_minor_nv
         return {
             "driver": self.name,
@@ -67,8 +68,10 @@ class Nvidia(Driver):
             found["system"] = built.get("system", "")
         return found
 
-    def withdrawn(self, tier: str, release: str) -> str | None:
-        if tier == CUBIN and version(release) < (0, 3):
+    def withdrawn(
+        self, built: Identity, tier: str, metadata: Mapping[str, Any], release: tuple[int, ...]
+    ) -> str | None:
+        if tier == CUBIN and release < (0, 3):
             cause = "an array may lie at address 0"
             return f"cubins of releases before 0.3 can give wrong answers, as {cause}"
         return None

@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ..errors import SourceError
-from ..wording import named_kernels
 
 MAX_SIZE = 64 << 20  # of one file, and of a program with its headers pasted in
 
@@ -21,6 +20,11 @@ OPEN_COMMENT = "/*"  # the name of a last "directive", if a comment is never clo
 _LITERAL = r""""(?:[^"\\\n]+|\\\r*.)*"?|'(?:[^'\\\n]+|\\\r*.)*'?"""
 _LITERAL_OR_COMMENT = re.compile(_LITERAL + r"|/\r*/[^\n]*|/\r*\*.*?(?:\*\r*/|(\Z))", re.DOTALL)
 _DIRECTIVE = re.compile(r"\n[ \t\f\v\r]*#(.*)")
+# After this start of a line, the compiler takes /* and // as text: in a message or a header's name.
+_BEFORE_PLAIN_TEXT = re.compile(
+    r"\s*#\s*(warning\b|error\b|pragma\s+mark\b"
+    r"|(include(_next)?|import|.*__has_include(_next)?\s*\()\s*<[^>]*$)"
+)
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
@@ -74,13 +78,6 @@ def scan(text: str) -> tuple[Directive, ...]:
     return tuple(found)
 
 
-def header_names(argument: str) -> list[str]:
-    """Return all that might name a header in a directive. In `a < b && f(<c.h>)`, that is c.h."""
-    return [
-        name[1:-1] for name in re.findall(r'"[^"]+"', argument) + re.findall(r"<[^<>]+>", argument)
-    ]
-
-
 def code_of(text: str) -> str:
     """Return a text without its comments, and with continued lines joined."""
     return without_comments(text).replace("\r", "")
@@ -103,55 +100,27 @@ def words_used(code: str, wanted: Iterable[str]) -> list[str]:
     return [word for word in wanted if can_make(word, 4 if "##" in code else 1)]
 
 
-def reads_files_in_assembly(code: str) -> bool:
-    has_directive = re.search(r'(?i)"[^"\n]*\.(incbin|include)\b', code)
-    return bool(has_directive and words_used(code, ["asm", "__asm", "__asm__"]))
-
-
-def macros_reaching(texts: Iterable[str], words: Iterable[str]) -> set[str]:
-    """Return `words`, and every macro of these texts whose expansion may contain one of them."""
-    definitions = [
-        re.findall(r"\w+", without_literals(directive.argument))
-        for text in texts
-        for directive in scan(text)
-        if directive.name == "define"
-    ]
-    found = set(words)
-    while True:
-        more = {names[0] for names in definitions if not found.isdisjoint(names)} - found
-        if not more:
-            return found
-        found |= more
-
-
-def kernel_names(text: str) -> list[str]:
-    """Guess the kernels of a text. That is good for messages, and never decides what runs."""
-    text = re.sub(r"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)", " ", text)
-    # Libraries spell it with macros, as in KERNEL REQD_WG_SIZE(64, 1, 1). Their WITHIN_KERNEL
-    # marks other functions.
-    names = re.findall(r"(?i)(?<!within_)kernel\s+(?:\w+\s*\([^()]*\)\s*)?void\s+(\w+)\s*\(", text)
-    aliases = dict(re.findall(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(\w+)[ \t]*$", text))
-    return list(dict.fromkeys(aliases.get(name, name) for name in names))
-
-
-def kernels_in_words(source: str | bytes) -> str:
-    """Name the kernels of a text, for a message."""
-    text = source if isinstance(source, str) else source.decode(errors="replace")
-    return named_kernels(kernel_names(text))
-
-
 @lru_cache(maxsize=64)
 def without_comments(text: str) -> str:
+    """Return a text with a space for each comment. One that is never closed leaves a NUL."""
     for spelling, meaning in ("??=", "#"), ("??/", "\\"), ("??'", "^"), ("%:", "#"):
         text = text.replace(spelling, meaning)  # trigraphs and digraphs
-    return _LITERAL_OR_COMMENT.sub(_blank_comment, re.sub(r"\\[ \t\f\v]*\n", "\r", text))
-
-
-def _blank_comment(match: re.Match[str]) -> str:
-    """Keep a literal, and turn a comment into a space. One that is never closed ends in a NUL."""
-    if match[0][0] != "/":
-        return match[0]
-    return " " + "\r" * _count_lines(match[0]) + ("" if match[1] is None else "\0")
+    text = re.sub(r"\\[ \t\f\v]*\n", "\r", text)
+    pieces, line = [], ""  # what is kept so far, and the last line of that
+    kept_until = position = 0
+    while found := _LITERAL_OR_COMMENT.search(text, position):
+        position = found.end()
+        if found[0][0] != "/":
+            continue
+        pieces.append(text[kept_until : found.start()])
+        line = (line + pieces[-1]).rpartition("\n")[2]
+        if _BEFORE_PLAIN_TEXT.match(line.replace("\r", "")):
+            kept_until, position = found.start(), found.start() + 1
+        else:
+            is_closed = found[1] is None
+            pieces.append(" " + "\r" * _count_lines(found[0]) + ("" if is_closed else "\0"))
+            kept_until, line = position, line + " "
+    return "".join(pieces) + text[kept_until:]
 
 
 def _count_lines(code: str) -> int:

@@ -7,12 +7,11 @@ import hashlib
 import os
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
-from ..errors import SourceError
 from ..patches import internals
-from .directives import FILE_WORDS, HAS_INCLUDE, code_of, reads_files_in_assembly, words_used
+from .directives import code_of, words_used
 from .includes import Sources, pyopencl_folders
 
 # A key starts with a hash of the main text, and goes on with one of the options. So most misses
@@ -20,12 +19,13 @@ from .includes import Sources, pyopencl_folders
 TEXT_DIGITS, STEM_DIGITS = 12, 16
 
 FILE_NAME = ("__FILE__", "__FILE_NAME__", "__builtin_FILE", "__builtin_FILE_NAME")
-_VARYING = ("__DATE__", "__TIME__", "__TIMESTAMP__", "__BASE_FILE__", "__INCLUDE_LEVEL__")
+# The text of a declared program starts with its defines, any traps, and the name of its file.
+PASTED_START = re.compile(r'(#(define|undef|ifn?def|endif|pragma clang).*\n)*#line 1 "(?!/|\w:)')
 _NAMED_LINE = re.compile(r'(\n[ \t]*#[ \t]*(?:line[ \t]+)?\d+)[ \t]+"[^"\n]*"[ \t\d]*(?=\n)')
 _ABSOLUTE_INCLUDE = re.compile(
     r'(\n[ \t]*#[ \t]*include[ \t]*["<])(?:/|[A-Za-z]:[/\\])(?:[^">\n]*[/\\])?'
 )
-_TEST_FOR_HAS_INCLUDE = re.compile(r"(defined|#\s*if(n?def))[\s(]*__has_\w+")
+_DEFINE_LINE = re.compile(r"#define (\w+(?:\([\w,. ]*\))?) (.*)\n")
 
 Options = str | Iterable[str | bytes] | None
 
@@ -40,42 +40,22 @@ def text_key(text: str, flags: Sequence[str], headers: Sequence[object] = ()) ->
 def sources_key(sources: Sources, flags: Sequence[str]) -> str:
     """Return the key of one text and its headers. Only a `checked_key` gets into a bundle."""
     files, main = dict(sources.walk()), sources.main[0]
+    if not any(files[main]):
+        return text_key(sources.texts[main], flags)
     numbers: dict[str | None, int] = {name: number for number, name in enumerate(files)}
-    headers = [
-        (_text_digest(sources.texts[name]), [numbers.get(header) for header in named])
-        for name, named in files.items()
-    ]
-    return text_key(sources.texts[main], flags, headers if any(files[main]) else [])
-
-
-def checked_key(sources: Sources, flags: Sequence[str]) -> str:
-    """Return `sources_key`. Raises SourceError if the program depends on more than that covers."""
-    for flag in filter(reads_files, flags):
-        raise SourceError(f"the option {flag} makes it depend on more than its text")
-    texts = [sources.texts[name] for name, _ in sources.walk()]
-    macros = " ".join(flag[2:] for flag in flags)
-    code = "\n".join(map(code_of, texts))
-    varying = _VARYING if _names_its_files(texts) else _VARYING + FILE_NAME
-    for word in words_used(f"{macros}\n{code}", varying):
-        raise SourceError(f"it uses {word}, which changes from build to build")
-    rest = HAS_INCLUDE.sub("", _TEST_FOR_HAS_INCLUDE.sub("", code))
-    for word in words_used(f"{macros}\n{rest}", FILE_WORDS):
-        raise SourceError(f"only the compiler can tell which files its {word} asks about")
-    if reads_files_in_assembly(code):
-        raise SourceError("its inline assembly reads a file")
-    return sources_key(sources, flags)
-
-
-def _names_its_files(texts: Sequence[str]) -> bool:
-    """Return whether #line settles __FILE__, with no absolute path, as in a declared program."""
-    start = re.match(r'(#(define|ifndef CLKERNELS_).*\n)*#line 1 "', texts[0])
-    return len(texts) == 1 and bool(start) and not re.search(r'\d\s+"(/|\w:)', texts[0])
+    headers = []
+    for name, included in files.items():
+        headers.append((_text_digest(sources.texts[name]), list(map(numbers.get, included))))
+    return text_key(sources.texts[main], flags, headers)
 
 
 def without_paths(text: str) -> str:
-    """Drop the folders from absolute includes, and the names from #line unless they show."""
+    """Drop the folders from absolute includes, and the names from #line unless they may show.
+
+    They show through __FILE__, which only the text of a declared program may expand.
+    """
+    may_show_names = PASTED_START.match(text) and re.search(r"FILE|##|\\\n", text)
     text = "\n" + text
-    may_show_names = _NAMED_LINE.search(text) and re.search(r"FILE|##|\\\n", text)
     if not (may_show_names and words_used(code_of(text), FILE_NAME)):
         text = _NAMED_LINE.sub(r"\1", text)
     return _ABSOLUTE_INCLUDE.sub(r"\1/", text)[1:]
@@ -113,11 +93,6 @@ def options_in_force(options: Options) -> tuple[list[str], list[str]]:
     return flags + defaults[0] + forced[0], folders + defaults[1] + pyopencl_folders() + forced[1]
 
 
-def reads_files(flag: str) -> bool:
-    """Return whether this is -include, -isystem or their like."""
-    return flag.startswith(("-i", "--include", "-Wp,", "-X", "@"))
-
-
 def is_plain(flag: str) -> bool:
     """Return whether every driver reads this as one option, letter for letter."""
     return bool(re.fullmatch(r"""-[^\s"'\\]*""", flag))
@@ -131,3 +106,15 @@ def sort_defines(flags: Sequence[str]) -> list[str]:
         return found[1] if found else ""
 
     return sorted(flags, key=macro) if all(map(is_plain, flags)) else list(flags)
+
+
+def define_lines(defines: Mapping[str, str]) -> str:
+    return "".join(f"#define {name} {value}\n" for name, value in defines.items())
+
+
+def split_define_lines(text: str) -> tuple[dict[str, str], str]:
+    """Undo `define_lines`: return the defines at the start of a text, and the rest of it."""
+    defines = {}
+    while found := _DEFINE_LINE.match(text):
+        defines[found[1]], text = found[2], text[found.end() :]
+    return defines, text

@@ -16,18 +16,17 @@ from .directives import (
     OPEN_COMMENT,
     Directive,
     code_of,
-    macros_reaching,
     scan,
+    without_literals,
     words_used,
 )
 from .includes import AmbiguousInclude, Sources
+from .limits import macros_reaching
 
 MAX_DEPTH = 200  # clang's own limit
 MAX_INCLUSIONS = 20_000
 _MAX_REPEATED_SIZE = 4 << 20  # of second copies of headers, in branches that may not be taken
 
-# These would have other values in a tree too, where the main file is itself included.
-_UNSUPPORTED = ("__INCLUDE_LEVEL__", "__BASE_FILE__", "__TIMESTAMP__")
 _FILE_PRAGMAS = r"system_header|dependency|include_alias|include_instead"
 _OPENING, _CONTINUING = ("if", "ifdef", "ifndef"), ("elif", "elifdef", "elifndef", "else")
 
@@ -50,9 +49,6 @@ def paste(sources: Sources, macros: str) -> tuple[str, list[str]]:
     _read_headers(sources)
     texts = [macros, *sources.texts.values()]
     code = "\n".join(map(code_of, texts))
-    for word in words_used(code, _UNSUPPORTED):
-        user = "a macro" if word in macros else sources.main[0]
-        raise SourceError(f"{user} uses {word}, whose value no bundle can keep")
     for word in words_used(code, FILE_WORDS):
         raise NeedsTree(f"it uses {word}")
     code = re.sub(r"#\s*pragma\s+once\b", "", code)
@@ -124,6 +120,8 @@ class _Paster:
             own_lines, copied = lines[directive.start : directive.stop], directive.stop
             where = f"{name}:{directive.start + 1}"
             is_sure = is_certain and branches[-1] is included
+            if _may_open_comment(directive):
+                raise NeedsTree(f"the /* at {where} starts a comment only if that line is skipped")
             if directive.name == "include" and not has_own_numbers:
                 self._include(name, directive, branches[-1], is_sure)
                 self.lines.append(line_directive(directive.stop + 1, name))
@@ -224,6 +222,11 @@ class _Paster:
             )
         if self._repeated_size > _MAX_REPEATED_SIZE:
             raise NeedsTree("its headers include each other in too many branches")
+
+
+def _may_open_comment(directive: Directive) -> bool:
+    """Return whether a message or a header's name has a /* with no */, as in `#warning a/*.h`."""
+    return bool(re.search(r"/\*(?!.*\*/)", without_literals(directive.argument)))
 
 
 def _is_once(directive: Directive) -> bool:

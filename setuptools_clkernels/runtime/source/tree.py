@@ -6,19 +6,17 @@ did on the builder. So no path of the builder's ships, and no -I option has a sp
 
 from __future__ import annotations
 
-import atexit
 import os
 import posixpath
 import re
 import shutil
 import tempfile
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from ..errors import SourceError
 from ..manifest import checksum
-from .directives import HAS_INCLUDE, as_text, header_names, scan
+from .directives import HAS_INCLUDE, as_text, scan
 from .includes import NEXT, Sources, spellings
 from .keys import is_plain
 from .paste import line_directive
@@ -92,41 +90,51 @@ class Tree:
     @contextmanager
     def on_disk(self) -> Iterator[list[str]]:
         """Give the -I options for a build from source in this process."""
-        try:
-            root = self._in_cache() or self._in_temporary_folder()
-        except OSError as error:
-            raise SourceError(f"cannot write a program's headers ({error}). Set TMPDIR.") from None
-        options = self.options(root.replace(os.sep, "/"))
-        # PoCL and Intel search the working directory first, where another file of a header's name
-        # would win: https://github.com/pocl/pocl/blob/v7.1/lib/CL/pocl_llvm_build.cc#L398
-        rivals = {name: text for name, text in self._searched_names() if os.path.isfile(name)}
-        if not rivals or threading.active_count() > 1:  # other threads would see a chdir
-            for name, text in rivals.items():
-                with open(name, "rb") as file:
-                    if text is None or as_text(file.read(), name) != text:
-                        raise SourceError(
-                            f"the driver would take {name} in the working directory for a header "
-                            "of this program. Run from another folder."
-                        )
-            yield options
-            return
-        before = os.getcwd()
-        os.chdir(root)
-        try:
-            yield options
-        finally:
-            os.chdir(before)
+        self._check_working_directory()
+        with ExitStack() as cleanup:
+            try:
+                root = self._in_cache()
+                if not root:
+                    parent = tempfile.gettempdir()
+                    parent = parent if _suits_options(parent) else "/tmp"
+                    root = cleanup.enter_context(
+                        tempfile.TemporaryDirectory("", "clkernels-", parent)
+                    )
+                    self.write(root)
+            except OSError as error:
+                problem = f"cannot write a program's headers ({error}). Set TMPDIR."
+                raise SourceError(problem) from None
+            yield self.options(root.replace(os.sep, "/"))
+
+    def _check_working_directory(self) -> None:
+        """Refuse another file of a header's name there, as PoCL and Intel look there first.
+
+        https://github.com/pocl/pocl/blob/v7.1/lib/CL/pocl_llvm_build.cc#L398
+        """
+        for name, text in self._searched_names().items():
+            if not os.path.isfile(name):
+                continue
+            with open(name, "rb") as file:
+                if text is None or as_text(file.read(), name) != text:
+                    raise SourceError(
+                        f"the driver would take {name} in the working directory for a header of "
+                        "this program, but it is not the bundle's. Run from another folder, or "
+                        "build the bundle again if that header has changed."
+                    )
 
     def _content(self, name: str) -> bytes:
         return f"{line_directive(1, name)}\n{self.texts[name]}".encode()
 
-    def _searched_names(self) -> Iterator[tuple[str, str | None]]:
-        """Yield each name that may be searched for, last with the text that it ought to find."""
-        for directive in (one for text in self.texts.values() for one in scan(text)):
-            if directive.name != "include":
-                yield from ((name, None) for name in header_names(directive.argument))
-        for path, name in sorted(self.paths.items(), reverse=True):  # the first folder comes last
-            yield re.sub(r"^[^/]*(/_)*/", "", path), self.texts[name]
+    def _searched_names(self) -> dict[str, str | None]:
+        """Return each name that may be searched for, with the text that it ought to find."""
+        names: dict[str, str | None] = {}
+        for text in self.texts.values():
+            for directive in scan(text):
+                if directive.name in ("define", "if", "elif", "include_next", "import"):
+                    names.update(dict.fromkeys(header_names(directive.argument)))
+        for path, name in sorted(self.paths.items(), reverse=True):  # so the first folder wins
+            names[re.sub(r"^[^/]*(/_)*/", "", path)] = self.texts[name]
+        return names
 
     def _in_cache(self) -> str | None:
         """Return a copy at a fixed path, which lets the driver's cache serve the next process."""
@@ -149,14 +157,12 @@ class Tree:
             return None
         return root
 
-    def _in_temporary_folder(self) -> str:
-        parent = tempfile.gettempdir()
-        root = tempfile.mkdtemp(
-            prefix="clkernels-", dir=parent if _suits_options(parent) else "/tmp"
-        )
-        atexit.register(shutil.rmtree, root, ignore_errors=True)
-        self.write(root)
-        return root
+
+def header_names(argument: str) -> list[str]:
+    """Return all that might name a header in a directive. In `a < b && f(<c.h>)`, that is c.h."""
+    quoted = re.findall(r'"[^"]+"', argument)
+    bracketed = re.findall(r"<[^<>]+>", argument)
+    return [name[1:-1] for name in quoted + bracketed]
 
 
 def _suits_options(folder: str) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ..errors import UsageError
 
-_NAME = r"[A-Za-z_][A-Za-z0-9_]*(?:\([\w,. ]*\))?"  # with the parameters of a function-like macro
-_DEFINE_LINE = re.compile(rf"#define ({_NAME}) (.*)\n")
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*(?:\([\w,. ]*\))?"  # perhaps with parameters
+_LITERAL_OR_CLOSED_COMMENT = re.compile(r""""(\\.|[^"\\])*"|'(\\.|[^'\\])*'|//.*|/\*.*?\*/""")
 
 
 def spell(name: object, value: object) -> str:
@@ -23,7 +23,7 @@ def spell(name: object, value: object) -> str:
         raise UsageError(f'the value of {name} is {value}. Use "INFINITY" or "NAN".')
     text = value.strip(" \t") if isinstance(value, str) else str(value + 0)
     is_one_line = text.replace("\t", " ").isprintable() and not text.endswith(("\\", "??/"))
-    if not is_one_line or _opens_comment(text):
+    if not is_one_line or "/*" in _LITERAL_OR_CLOSED_COMMENT.sub(" ", text):
         raise UsageError(
             f"the value of {name} must be one line, with no open comment and no backslash "
             f"at its end: {value!r}"
@@ -31,32 +31,14 @@ def spell(name: object, value: object) -> str:
     return text
 
 
-def _opens_comment(text: str) -> bool:
-    if "/*" not in text:
-        return False
-    from .directives import scan
-
-    return len(scan("#define X " + text)) > 1
-
-
-def define_lines(defines: Mapping[str, str]) -> str:
-    return "".join(f"#define {name} {value}\n" for name, value in defines.items())
-
-
-def split_define_lines(text: str) -> tuple[dict[str, str], str]:
-    """Undo `define_lines`: return the defines at the start of a text, and the rest of it."""
-    defines = {}
-    while found := _DEFINE_LINE.match(text):
-        defines[found[1]], text = found[2], text[found.end() :]
-    return defines, text
-
-
 def axes(variants: Sequence[Mapping[str, str]]) -> dict[str, list[str]]:
     """Return the defines that tell variants apart, with their values."""
-    values = {
-        name: list(dict.fromkeys(variant[name] for variant in variants)) for name in variants[0]
-    }
-    return {name: choices for name, choices in values.items() if len(choices) > 1}
+    varying = {}
+    for name in variants[0]:
+        values = list(dict.fromkeys(variant[name] for variant in variants))
+        if len(values) > 1:
+            varying[name] = values
+    return varying
 
 
 def select(

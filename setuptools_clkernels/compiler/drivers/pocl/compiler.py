@@ -19,7 +19,7 @@ import psutil
 from ....plan.programs import Program
 from ....runtime.drivers.base import Identity, version
 from ....runtime.drivers.pocl import PATCHED_CPU
-from ....runtime.drivers.pocl.archive import GENERIC, Archive, UnknownFormat
+from ....runtime.drivers.pocl.archive import GENERIC, Archive, UnknownFormat, is_tested
 from ....runtime.drivers.pocl.cache import cache_folder
 from ....runtime.drivers.pocl.library import ARMV8, CLASS_FEATURES, covers
 from ....settings.config import Config
@@ -90,13 +90,13 @@ def _cpu_seconds(pid: int) -> float:
 class PoCL(OnDevice):
     """Makes a binary with machine code for each launch, and with IR or else generic code."""
 
-    binds_defines = True
     remedy = "It may not know this CPU. Use a newer PoCL, such as your system's or conda-forge's."
 
     def __init__(self, device: Device, config: Config) -> None:
         super().__init__(device, config)
         self.target = device.as_target()._replace(identity=_identity_of_binaries(device))
         self.finder = ShapeFinder(device, config.timeout)
+        self.binds_defines = is_tested(device.identity["driver version"])
 
     def extra_cache_key(self, program: Program) -> object:
         has_picked_sizes = any(launch.global_size for launch in program.launches)
@@ -155,6 +155,9 @@ class PoCL(OnDevice):
             f"no machine code for {one}" for one in passes[0]["refused"] if program.declared
         ]
         try:
+            release = self.device.identity["driver version"]
+            if not is_tested(release):
+                raise UnknownFormat(f"PoCL {release} was not tested")
             archive = _trimmed(job, editing.parse(exported(job)), kernels, jit, failures)
             free = archive.kernels.keys() - fixed
             picks = {name: table for name, table in shapes.picks.items() if name in free}
@@ -163,7 +166,7 @@ class PoCL(OnDevice):
             binary, jit = self.unedited(job, program, unknown), True
             if not program.jit:
                 cause = f"this PoCL's binary is unknown to us ({unknown})"
-                warnings.append(f"jit = false has no effect, as {cause}")
+                warnings.append(f"it keeps its IR and jit = false has no effect, as {cause}")
         warnings += [*dict.fromkeys(failures), *self.trial(job, program, kernels, binary)]
         kernels = [{**kernel, "jit": jit} for kernel in kernels]
         return Compiled(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ....plan.programs import Program
-from ....runtime.drivers.pocl.archive import SMALL_GRID
+from ....runtime.drivers.pocl.archive import is_small_grid
 from ....settings.config import Launch
 from ...devices import Device
 from ...parallel import Progress, in_parallel
@@ -127,7 +127,7 @@ class ShapeFinder:
             )
         uses: Counter[Shape] = Counter()
         for cores, size in self._picks.get(global_size, {}).items():
-            small = max(*global_size[:2], size[2] ** 2) < SMALL_GRID
+            small = is_small_grid(global_size, size)
             uses[Shape(kernel, size, offset, small)] += whole if cores == self._device.cores else 1
         return uses
 

@@ -79,7 +79,7 @@ class PoCLForClass(PoCL):
 
     def load(self, job: Job, binary: bytes, options: Sequence[str]) -> list[Kernel]:
         """Load the binary on the unmodified device, patched for it as the runtime would."""
-        patched = rules.PoCL().patched(binary, self.target.identity, self.device.identity)
+        patched = rules.PoCL().patched(binary, self.target.identity, self.device.identity, {})
         return super().load(job, patched, options)
 
 

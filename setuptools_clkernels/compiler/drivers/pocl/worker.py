@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from ....runtime.drivers.base import Identity
 from ....runtime.drivers.pocl import library as pocl_library
-from ....runtime.drivers.pocl.archive import GENERIC, SMALL_GRID
+from ....runtime.drivers.pocl.archive import GENERIC, is_small_grid, shape_name
 from ....settings.config import EVERY_KERNEL
 from ...process.worker import EXPORT, Kernel
 from .. import opencl_worker
@@ -68,9 +68,8 @@ def specialise(
                 refused.add(
                     f"local size {size}, which is over the limit of {kernel['work_group_limit']}"
                 )
-            elif not small or size[2] ** 2 < SMALL_GRID:
-                suffixes = ("" if offset else "-goffs0") + ("-smallgrid" if small else "")
-                names.add("-".join(map(str, size)) + suffixes)
+            elif not small or is_small_grid([1], size):
+                names.add(shape_name(size, offset, small))
         made[kernel["name"]] = sorted(names)
     if kernels:
         folder = _program_folders().pop()

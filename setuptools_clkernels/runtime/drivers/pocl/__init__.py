@@ -1,14 +1,14 @@
 """Decides which binaries fit PoCL on a CPU, and adapts them to this one."""
 
+import hashlib
 import sys
-from importlib.util import source_hash
+from collections.abc import Mapping
+from typing import Any
 
-from ..base import CPU, TARGET, ClDevice, Create, Driver, Identity, LaunchCheck, cpu_identity
-from . import archive as pocl_archive
-from . import library as pocl_library
+from ..base import CPU, TARGET, ClDevice, Driver, Identity, LaunchCheck, cpu_identity
+from . import archive, library
 from .archive import MAGIC as MAGIC
-from .archive import folder_of, is_known, with_folder
-from .cache import PRIVATE, CachedProgram
+from .cache import CachedProgram
 from .library import ARMV8, HASWELL, SKYLAKE_AVX512
 
 # For each target, its class of CPU and what that needs.
@@ -34,22 +34,21 @@ class PoCL(Driver):
         "|CUDA_TOOLKIT_PATH|PATH_.*|ARGS_.*|.*_PARAMETERS)$).*"
     )
 
-    def identify(self, device: ClDevice) -> Identity | None:
-        is_pocl = device.platform.name == "Portable Computing Language"
-        if not (is_pocl and device.type & CPU and "HSTR: " in device.version):
-            return None
-        cpu = pocl_library.patched_name(device)
-        return {
+    def identify(self, device: ClDevice) -> Identity:
+        if not (device.type & CPU and "HSTR: " in device.version):
+            return {}
+        identity = {
             "driver": self.name,
             "driver version": device.driver_version,
             "LLVM version": device.platform.version.partition("LLVM ")[2].partition(",")[0],
             "CPU target": _with_cpu_name(device.version.partition("HSTR: ")[2]),
-            **({PATCHED_CPU: cpu} if cpu else {}),
-            "CPU features": cpu_identity(device),
         }
+        if cpu := library.patched_name(device):
+            identity[PATCHED_CPU] = cpu
+        return {**identity, "CPU features": cpu_identity(device)}
 
     def prepare(self, device: ClDevice) -> None:
-        pocl_library.patch_cpu_name(device)
+        library.patch_cpu_name(device)
 
     def mismatches(self, built: Identity, here: Identity, tier: str) -> dict[str, str]:
         cpu_target = _with_cpu_name(built.get("CPU target", ""))
@@ -67,39 +66,40 @@ class PoCL(Driver):
     def preference(self, built: Identity, tier: str) -> tuple[object, ...]:
         return TARGET not in built, len(built.get("CPU features", "").split())
 
-    def after_binding(self, binary: bytes) -> bytes:
-        # What PoCL compiles from IR is worth keeping. Machine code alone would only fill the disk.
-        ir = pocl_archive.parse(binary).ir
-        return _renamed(binary, ir) if ir else with_folder(binary, PRIVATE)
+    def withdrawn(
+        self, built: Identity, tier: str, metadata: Mapping[str, Any], release: tuple[int, ...]
+    ) -> str | None:
+        if release < (0, 5) and metadata.get("dynamic"):
+            return "dynamic binaries of release 0.4 can give wrong answers on PoCL, at a barrier"
+        if release < (0, 5) and not archive.is_tested(built.get("driver version", "")):
+            return "releases before 0.5 edited the binaries of PoCLs that were never tested"
+        return None
 
-    def patched(self, binary: bytes, built: Identity, here: Identity) -> bytes:
+    def patched(
+        self, binary: bytes, built: Identity, here: Identity, values: Mapping[str, int]
+    ) -> bytes:
+        if not archive.is_tested(here["driver version"]):
+            return binary
         if TARGET in built:
             # PoCL takes only a binary that names this CPU. A target's has no IR to miscompile.
             binary = binary[:8] + _device_hash(here["CPU target"]) + binary[16:]
-        elif not is_known(binary):
-            return binary
-        # Unlike CPUs may share a cache, and must not run what the other has compiled.
-        return _renamed(binary, repr(here).encode())
+        # PoCL runs whatever code the folder has, so each CPU and each value gets its own folder.
+        folder = archive.folder_of(binary)
+        digits = hashlib.sha256(repr([folder, here, values]).encode()).hexdigest()
+        return archive.with_folder(binary, f"{digits[:2]}/{digits[2:39]}")
 
     def unpack(
-        self, binary: bytes, device: ClDevice, create: Create
+        self, binary: bytes, context: Any, device: ClDevice
     ) -> tuple[bytes, LaunchCheck | None]:
-        if not is_known(binary) or sys.platform == "win32":
+        if not archive.is_tested(device.driver_version) or sys.platform == "win32":
             return binary, None
-        cached = CachedProgram(pocl_archive.parse(binary), device, create)
+        cached = CachedProgram(archive.parse(binary), context, device)
         return cached.binary, cached.before_launch
 
 
 def _with_cpu_name(cpu_target: str) -> str:
     """Fill in the CPU that LLVM assumes where Debian's PoCL for Arm names none."""
     return cpu_target.replace("(null)", ARMV8) if "aarch64" in cpu_target else cpu_target
-
-
-def _renamed(binary: bytes, salt: bytes) -> bytes:
-    """Return `binary` with another cache folder for each `salt`."""
-    folder = folder_of(binary)
-    # This is a 64-bit SipHash. Importing hashlib would take longer than a whole load.
-    return with_folder(binary, folder[:24] + source_hash(folder.encode() + salt).hex())
 
 
 def _device_hash(name: str) -> bytes:

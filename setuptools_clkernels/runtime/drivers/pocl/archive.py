@@ -6,20 +6,23 @@ https://github.com/pocl/pocl/blob/v7.1/lib/CL/pocl_binary.c#L685
 """
 
 import struct
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..base import Refused
+from ...errors import Refused
 
 MAGIC = b"poclbin\0"
-# Where the header names the cache folder, by format: PoCL 1.8 and 3.0, 3.1, 4.0 to 7.1, and 7.2.
-FOLDER_AT = {8: 32, 9: 36, 11: 36, 12: 36}
+# Only these releases' binaries are edited. A later one may keep the format's number, and yet not
+# run the machine code that we put in it. The first is PyPI's.
+TESTED_RELEASES = ("3.0-rc2", "3.1", "5.0", "6.0", "7.1")
+FOLDER_AT = {8: 32, 9: 36, 11: 36}  # where the header names the cache folder, by format
 _FOLDER_SIZE = 41
 _HAS_GLOBALS = 1 << 1  # a flag of the header
 IR = "/program.bc"
 # We add this file to a kernel. It maps a global size and a core count to PoCL's local size.
 PICKS = "/picks.json"
 GENERIC = "0-0-0"  # the shape that serves any launch, more slowly
-SMALL_GRID = 65535  # which global x and y, and the square of local z, must be under
+_SMALL_GRID = 65535  # which global x and y, and the square of local z, must be under
 
 Files = dict[str, bytes]
 
@@ -29,7 +32,7 @@ class UnknownFormat(Refused):
 
 
 class Archive(NamedTuple):
-    """Holds the parts of a binary."""
+    """The parts of a binary."""
 
     format: int
     header: bytes
@@ -48,7 +51,9 @@ class Archive(NamedTuple):
         """Return the binary."""
         parts = [self.header[:20], struct.pack("<I", len(self.kernels)), self.header[24:]]
         for packed in map(_pack, self.roots):
-            parts += [struct.pack("<Q", len(packed)), packed] if self.format >= 9 else [packed]
+            if self.format >= 9:
+                parts.append(struct.pack("<Q", len(packed)))
+            parts.append(packed)
         for metadata, files in self.kernels.values():
             packed = _pack(files)
             sizes = struct.pack("<QQ", 16 + len(metadata) + len(packed), len(packed))
@@ -83,14 +88,14 @@ def parse(binary: bytes) -> Archive:
     return Archive(version, binary[:header_end], roots, kernels)
 
 
-def is_known(binary: bytes) -> bool:
-    """Return whether we know a binary's format."""
-    return binary.startswith(MAGIC) and int.from_bytes(binary[16:20], "little") in FOLDER_AT
+def is_tested(driver_version: str) -> bool:
+    """Return whether we edit the binaries of a PoCL of this version, such as "5.0+debian"."""
+    return driver_version.partition("+")[0] in TESTED_RELEASES
 
 
 def _format_of(binary: bytes) -> int:
     number = int.from_bytes(binary[16:20], "little")
-    if not is_known(binary):
+    if not binary.startswith(MAGIC) or number not in FOLDER_AT:
         raise UnknownFormat(f"PoCL's format {number} is unknown")
     return number
 
@@ -111,6 +116,16 @@ def with_folder(binary: bytes, folder: str) -> bytes:
 def shape_of(path: str) -> str:
     """Return the shape in the path of a kernel's library, such as "64-1-1-goffs0-smallgrid"."""
     return path.replace("\\", "/").split("/")[-2]
+
+
+def shape_name(local_size: Sequence[int], has_offset: bool, is_small: bool) -> str:
+    """Name a shape as https://github.com/pocl/pocl/blob/v7.1/lib/CL/pocl_cache.c#L172 does."""
+    name = "-".join(map(str, local_size))
+    return name + ("" if has_offset else "-goffs0") + ("-smallgrid" if is_small else "")
+
+
+def is_small_grid(global_size: Sequence[int], local_size: Sequence[int]) -> bool:
+    return max(*global_size[:2], local_size[2] ** 2) < _SMALL_GRID
 
 
 def field(data: bytes, at: int) -> tuple[bytes, int]:

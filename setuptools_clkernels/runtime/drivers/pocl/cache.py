@@ -12,16 +12,16 @@ import json
 import math
 import os
 import shutil
+import sys
 import time
-import weakref
+from typing import Any
 
-from ...errors import Error
-from ..base import CacheFull, ClDevice, Create, Launch, Refused
-from . import archive as pocl_archive
-from . import library as pocl_library
-from .archive import GENERIC, PICKS, SMALL_GRID, Archive, Files, shape_of, with_folder
+from ...errors import CacheFull, Error, Refused
+from ..base import ClDevice, Launch
+from . import archive as archives
+from . import library
+from .archive import GENERIC, PICKS, Archive, Files, shape_of, with_folder
 
-PRIVATE = "private/"  # starts the name of a folder that is removed with its program
 _ROOM_TO_COMPILE = 256 << 10  # bytes that a launch may need, besides twice the size of the IR
 # A launch that is repeated within this many seconds needs no file, as PoCL keeps its last 128
 # libraries open: https://github.com/pocl/pocl/blob/v7.1/lib/CL/devices/common.c#L975
@@ -33,29 +33,27 @@ _caches: dict[int, tuple[str, bool]] = {}
 class CachedProgram:
     """Keeps the files of one loaded program in the cache. `binary` is what PoCL is to load."""
 
-    def __init__(self, archive: Archive, device: ClDevice, create: Create) -> None:
+    def __init__(self, archive: Archive, context: Any, device: ClDevice) -> None:
         if device.platform.int_ptr not in _caches:
-            _caches[device.platform.int_ptr] = _find_cache(archive, device, create)
+            _caches[device.platform.int_ptr] = _find_cache(archive, context, device)
         cache, is_kept = _caches[device.platform.int_ptr]
-        name = pocl_archive.folder_of(archive.header)
-        if not is_kept or name.startswith(PRIVATE):
-            name = PRIVATE + os.urandom(16).hex()
-            weakref.finalize(self, shutil.rmtree, f"{cache}/{name}", ignore_errors=True)
+        name = archives.folder_of(archive.header)
+        if not is_kept:  # PoCL deletes the folder with its program, so no other may share it
+            name = f"private/{os.urandom(16).hex()}"
         self._archive, self._folder = archive, f"{cache}/{name}"
         self._cores = (device.parent_device or device).max_compute_units
         self._safe_until: dict[tuple[str, Launch], float] = {}  # for each launch so far
-        # Without IR, a kernel's generic code serves every launch that has no code of its own.
-        self._generic = {
-            kernel: library
-            for kernel in ([] if archive.ir else archive.kernels)
-            for library in self._libraries(kernel, {GENERIC}).items()
-        }
         if os.path.exists(self._folder):
             self._remove_torn_files()
         for files in archive.roots:  # which PoCL reads as it loads
             self._write(files)
-        for kernel in self._generic:  # for launches that we don't see, such as those from C
-            self._write(self._libraries(kernel, {GENERIC}))
+        # Without IR, a kernel's generic code serves every launch that has no code of its own. It is
+        # written now, for launches that we don't see, such as those from C.
+        self._generic: dict[str, Files] = {}
+        if not archive.ir:
+            for kernel in archive.kernels:
+                self._generic[kernel] = self._libraries(kernel, {GENERIC})
+                self._write(self._generic[kernel])
         bare = {kernel: (metadata, Files()) for kernel, (metadata, _) in archive.kernels.items()}
         header = with_folder(archive.header, name)
         self.binary = archive._replace(header=header, kernels=bare).to_bytes()
@@ -65,19 +63,17 @@ class CachedProgram:
 
         Return whether the launch depends on a file, which PoCL opens only when it is about to run.
         """
-        now, generic = time.monotonic(), self._generic.get(kernel)
+        now, generic = time.monotonic(), self._generic.get(kernel, {})
         if now < self._safe_until.get((kernel, launch), 0):
             return False
-        if generic and not self._is_there(*generic):  # someone has cleaned the cache
-            self._write(self._libraries(kernel, {GENERIC}))
-            self._safe_until.clear()
-        if len(self._safe_until) > 1000:  # a program may be launched with ever new sizes
+        was_cleaned = self._write(generic)
+        if was_cleaned or len(self._safe_until) > 1000:  # a program may get ever new sizes
             self._safe_until.clear()
         is_first = (kernel, launch) not in self._safe_until
         if is_first:
             self._prepare(kernel, launch)
         self._safe_until[kernel, launch] = now + _STILL_OPEN if generic else math.inf
-        return is_first and generic is not None
+        return is_first and bool(generic)
 
     def _prepare(self, kernel: str, launch: Launch) -> None:
         shapes = self._shapes(kernel, launch)
@@ -93,22 +89,20 @@ class CachedProgram:
                 os.remove(self._folder + trial)
 
     def _shapes(self, kernel: str, launch: Launch) -> set[str]:
-        """Return the shapes that PoCL may want for a launch. It is one, if we know the local size.
-
-        https://github.com/pocl/pocl/blob/v7.1/lib/CL/pocl_cache.c#L172
-        """
-        grid, local = ((*map(int, size), 1, 1, 1)[:3] for size in launch[:2])
-        names = ["-".join(map(str, local))]
-        if not launch[1]:
+        """Return the shapes that PoCL may want for a launch: just one, given the local size."""
+        global_size, local_size, has_offset = launch
+        grid = (*map(int, global_size), 1, 1, 1)[:3]
+        names = ["-".join(map(str, (*map(int, local_size), 1, 1)))]
+        if not local_size:
             picks = json.loads(self._archive.kernels[kernel][1].get(PICKS, b"{}"))
             pick = picks.get("-".join(map(str, grid)), {}).get(str(self._cores))
             names = [pick] if pick else list(self._archive.shapes(kernel) - {GENERIC})
         shapes = set()
         for name in names:
-            x, y, z = map(int, name.split("-")[:3])
+            x, y, z = local = tuple(map(int, name.split("-")[:3]))
             if x * y * z and not (grid[0] % x or grid[1] % y or grid[2] % z):
-                size = "-smallgrid" if max(grid[0], grid[1], z * z) < SMALL_GRID else ""
-                shapes.add(f"{x}-{y}-{z}{'' if launch[2] else '-goffs0'}{size}")
+                is_small = archives.is_small_grid(grid, local)
+                shapes.add(archives.shape_name(local, has_offset, is_small))
         return shapes
 
     def _libraries(self, kernel: str, shapes: set[str]) -> Files:
@@ -123,23 +117,23 @@ class CachedProgram:
                     if old.read() != content:
                         os.remove(self._folder + path)
 
-    def _is_there(self, path: str, content: bytes) -> bool:
-        try:
-            return os.stat(self._folder + path).st_size == len(content)
-        except OSError:
-            return False
-
-    def _write(self, files: Files) -> None:
-        """Write the files that are missing."""
+    def _write(self, files: Files) -> bool:
+        """Write the files that are missing or cut short, and return whether there were any."""
+        has_written = False
         for path, content in files.items():
+            with contextlib.suppress(OSError):
+                if os.stat(self._folder + path).st_size == len(content):
+                    continue
             try:
-                if not self._is_there(path, content):
-                    _write_whole(self._folder + path, content)
+                _write_whole(self._folder + path, content)
             except OSError as error:
-                raise (CacheFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else Error)(
+                kind = CacheFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else Error
+                raise kind(
                     f"can't write to PoCL's cache folder {self._folder} ({error.strerror}). "
                     "Free some space there, or set POCL_CACHE_DIR."
                 ) from None
+            has_written = True
+        return has_written
 
 
 def _write_whole(path: str, content: bytes, retries: int = 5) -> None:
@@ -158,7 +152,7 @@ def _write_whole(path: str, content: bytes, retries: int = 5) -> None:
         _write_whole(path, content, retries - 1)  # someone is cleaning the cache at this moment
 
 
-def _find_cache(archive: Archive, device: ClDevice, create: Create) -> tuple[str, bool]:
+def _find_cache(archive: Archive, context: Any, device: ClDevice) -> tuple[str, bool]:
     """Load an empty program, and see where its folder is and whether a release deletes that.
 
     PoCL read its variables as it started, and they may have changed since. With its cache off, it
@@ -167,8 +161,8 @@ def _find_cache(archive: Archive, device: ClDevice, create: Create) -> tuple[str
     name = f"probe-{os.urandom(8).hex()}"
     roots = [{"/.": b"\n"}] * len(archive.roots)  # a path that exists, so nothing is written
     empty = Archive(archive.format, with_folder(archive.header, name), roots, {})
-    probe = create([empty.to_bytes()])
-    path = pocl_library.ir_path(device, probe.int_ptr)
+    probe = sys.modules["pyopencl"]._cl._Program(context, [device], [empty.to_bytes()])
+    path = library.ir_path(device, probe.int_ptr)
     cache = os.path.dirname(os.path.dirname(path)) if path else cache_folder()
     if not os.path.isdir(f"{cache}/{name}"):
         raise Refused(f"PoCL's cache folder isn't {cache}. Was that named after PoCL had started?")

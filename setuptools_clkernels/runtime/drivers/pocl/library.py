@@ -12,6 +12,7 @@ import functools
 import os
 import sys
 
+from ...origin import log
 from ..base import ClDevice, cpu_features
 
 with contextlib.suppress(ImportError):  # Python can be built without it
@@ -49,7 +50,10 @@ def patch_cpu_name(device: ClDevice) -> None:
     name, has_avx512 = _detected_name(device), device.native_vector_width_float == 16
     is_wrong = name == "generic" or has_avx512 != (name in _CPUS_WITH_AVX512.split())
     if is_wrong and (has_avx512 or covers(HASWELL, cpu_features())):
-        set_cpu(device, SKYLAKE_AVX512 if has_avx512 else HASWELL)
+        right_name = SKYLAKE_AVX512 if has_avx512 else HASWELL
+        if _current_name(device) != right_name:
+            log.info("repairing PoCL 3.0 in memory, to compile for %s and not %s", right_name, name)
+        set_cpu(device, right_name)
 
 
 def patched_name(device: ClDevice) -> str | None:

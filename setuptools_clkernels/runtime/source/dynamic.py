@@ -4,10 +4,11 @@ The build puts a marker before the values, and lists where it lies. See `compile
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .drivers.base import Refused
+from ..errors import Refused
+from ..manifest import Match
 
 # A dynamic define has this value in a key. No source and no option can hold it.
 ANY = "\0"
@@ -15,19 +16,18 @@ ANY = "\0"
 MARKER = bytes.fromhex("c1 6b e7 92 d4 8e a5 f3 19 bc 7d e0 86 4a db 95")
 _INT_MAX = 2**31 - 1
 
-
-def int_value(text: str | None) -> int | None:
-    """Return the value of a plain `int` literal, which may be negated, or else None."""
-    if not re.fullmatch(r"-?(0|[1-9][0-9]{0,9}|0[xX][0-9a-fA-F]{1,8})", text or ""):
-        return None
-    value = int(str(text), 0)
-    return value if abs(value) <= _INT_MAX else None
+Spelling = tuple[list[str], dict[str, int]]
 
 
 def int_values(defines: Mapping[str, str], names: Sequence[str]) -> dict[str, int]:
-    """Return the value of each of `names` that is an `int` among `defines`."""
-    values = {name: int_value(defines.get(name)) for name in names}
-    return {name: value for name, value in values.items() if value is not None}
+    """Return the value of each of `names` that is a plain `int` literal, perhaps negated."""
+    values = {}
+    for name in names:
+        text = defines.get(name, "")
+        is_literal = re.fullmatch(r"-?(0|[1-9][0-9]{0,9}|0[xX][0-9a-fA-F]{1,8})", text)
+        if is_literal and abs(int(text, 0)) <= _INT_MAX:
+            values[name] = int(text, 0)
+    return values
 
 
 def defines_of(flags: Sequence[str]) -> dict[str, str]:
@@ -47,9 +47,33 @@ def with_any(flags: Sequence[str], names: Sequence[str]) -> list[str]:
 
 
 def with_any_defines(defines: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
-    """Return the defines as that key has them, in whatever order the dynamic ones were given."""
+    """Return the defines as a dynamic binary's key has them, with the dynamic ones last."""
     fixed = {name: value for name, value in defines.items() if name not in names}
     return fixed | dict.fromkeys(sorted(names), ANY)
+
+
+def matches_of_variant(defines: Mapping[str, str], known: Mapping[str, Any]) -> list[Match]:
+    """Return the dynamic binaries that serve these defines. `known` has their defines, by key."""
+    matches = []
+    for key, theirs in known.items():
+        values = int_values(defines, [name for name in theirs if theirs[name] == ANY])
+        if with_any_defines(defines, list(values)) == theirs:
+            matches.append((key, values))
+    return matches
+
+
+def spellings_of_flags(flags: list[str], known: Iterable[str]) -> list[Spelling]:
+    """Return the flags as the keys of dynamic binaries have them, each time with their values.
+
+    `known` has the names of each such binary's defines, with commas between them.
+    """
+    spellings = []
+    for joined in dict.fromkeys(known):
+        names = joined.split(",")
+        values = int_values(defines_of(flags), names)
+        if len(values) == len(names):
+            spellings.append((with_any(flags, names), values))
+    return spellings
 
 
 def encoded(values: Sequence[int]) -> bytes:
@@ -76,10 +100,3 @@ def bind(content: bytes, metadata: Mapping[str, Any], values: Mapping[str, int])
         bits |= change << (8 * len(MARKER) + shift)
         patched[start:stop] = bits.to_bytes(stop - start, "little")
     return bytes(patched)
-
-
-def other_numbers(defines: Mapping[str, str], others: Mapping[str, str]) -> tuple[str, ...]:
-    """Return the defines that differ, if dynamic defines could bridge all that differs."""
-    names = sorted({name for name, _ in defines.items() ^ others.items()})
-    are_ints = all(len(int_values(one, names)) == len(names) for one in (defines, others))
-    return tuple(names) if are_ints else ()
