@@ -13,6 +13,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     from .. import console
     from .build import build, check, devices
+    from .compilers import compilers
     from .inspect import inspect
     from .pack import pack
     from .record import record
@@ -28,6 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "record": record,
         "trace": trace,
         "pack": pack,
+        "compilers": compilers,
     }
     try:
         status = commands[parsed.module](parsed)

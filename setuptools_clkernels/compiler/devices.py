@@ -3,7 +3,7 @@
 import fnmatch
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ class Device:
     platform_version: str = ""
     embedded_library: str | None = None  # the path of the driver, if it is PyPI's PoCL
     variables: Variables = field(default_factory=dict)  # what a worker needs, to see this device
+    python: Sequence[str] = ()  # what starts that worker, if the driver is a fetched one
     answers: dict[str, Any] = field(default_factory=dict)  # its device profile, if asked for
 
     @property
@@ -83,13 +84,8 @@ def probe(workspace: Workspace, seconds: float = PROBE_SECONDS) -> DeviceList:
         together = failure
     found, failures = [], []
     for library in ["", *_driver_libraries()]:
-        vendors = workspace.temporary_folder()
-        if library:
-            (vendors / "only.icd").write_bytes(os.fsencode(library))
         try:
-            found += listed(
-                workspace, seconds, {"OCL_ICD_VENDORS": str(vendors), "OCL_ICD_FILENAMES": None}
-            )
+            found += listed(workspace, seconds, only_driver(workspace, library))
         except JobFailed as failure:
             if not library:  # it fails with no driver but pyopencl's own, so it will with any other
                 break
@@ -107,12 +103,25 @@ def probe(workspace: Workspace, seconds: float = PROBE_SECONDS) -> DeviceList:
     )
 
 
-def listed(workspace: Workspace, seconds: float, variables: Variables) -> list[Device]:
+def only_driver(workspace: Workspace, library: str) -> Variables:
+    """Return the variables under which a worker sees no driver but this one and pyopencl's own."""
+    vendors = workspace.temporary_folder()
+    if library:
+        (vendors / "only.icd").write_bytes(os.fsencode(library))
+    return {"OCL_ICD_VENDORS": str(vendors), "OCL_ICD_FILENAMES": None}
+
+
+def listed(
+    workspace: Workspace, seconds: float, variables: Variables, python: Sequence[str] = ()
+) -> list[Device]:
     with Job(workspace, seconds) as job:
         found = job.call(
-            Call(opencl_worker.open_devices), Call(opencl_worker.list_devices), variables=variables
+            Call(opencl_worker.open_devices),
+            Call(opencl_worker.list_devices),
+            variables=variables,
+            python=python,
         )
-    return [Device(**facts, variables=variables) for facts in found]
+    return [Device(**facts, variables=variables, python=python) for facts in found]
 
 
 def _driver_libraries() -> list[str]:

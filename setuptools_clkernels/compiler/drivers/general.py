@@ -63,7 +63,9 @@ class OnDevice(Compiler):
         """Call `function` in a worker, with a context on the device and the program's options."""
         write_source(job, program)
         work = Call(function, options=program.options, **more)
-        return job.call(self.opening, work, variables=self.variables, watch=watch)
+        return job.call(
+            self.opening, work, variables=self.variables, watch=watch, python=self.device.python
+        )
 
     def trial(self, job: Job, program: Program, kernels: list[Kernel], binary: bytes) -> list[str]:
         """Compare a binary's kernels with source's. Return warnings, or raise JobFailed."""
@@ -88,9 +90,11 @@ class OnDevice(Compiler):
         """Return the kernels that a process with an empty cache gets from a binary."""
         (job.folder / EXPORT).write_bytes(binary)
         work, cache = Call(opencl_worker.trial, options=options), f"trial-{checksum(binary)[:8]}"
-        return list(
-            job.call(self.device.opening(), work, cache=cache, variables=self.device.variables)
+        device = self.device
+        kernels = job.call(
+            device.opening(), work, cache=cache, variables=device.variables, python=device.python
         )
+        return list(kernels)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from ...runtime.drivers.intel import FAMILIES, IP, IntelGpu
 from ...runtime.source.directives import code_of
 from ...runtime.source.keys import is_plain
 from ...settings.config import Config
+from ..fetched import store
 from ..process.job import Job, JobFailed, TimedOut
 from ..process.worker import EXPORT, SOURCE, DoesNotCompile, Kernel
 from ..results import BuiltBinary, Compiled
@@ -23,8 +24,8 @@ from .general import Toolchain, ToolchainContext
 
 VARIABLE = "CLKERNELS_INTEL_COMPILER"
 REMEDY = (
-    "Install Intel's offline compiler, ocloc, from Intel's compute-runtime or as the package "
-    f"intel-ocloc of a recent Debian or Ubuntu. Put it on PATH, or set {VARIABLE} to its path."
+    f"{store.how_to_fetch('intel')} To use an ocloc of your own, put it on PATH, or set "
+    f"{VARIABLE} to its path."
 )
 # The runtime compiles a bindless binary again from its IR. Without IR it must use the machine code:
 # https://github.com/intel/compute-runtime/blob/e37c60bf2ad4/opencl/source/program/program.cpp#L291
@@ -58,16 +59,16 @@ class IntelToolchain(Toolchain):
         ips = dict.fromkeys(ip for family in families for ip in FAMILIES[family])
         with Job(context.workspace, context.probe_seconds) as job:
             try:
-                path, release = _find_ocloc(job)
+                ocloc, release = _find_ocloc(job)
             except (BuildError, JobFailed) as failure:
                 signs = [{"intel-tgl", "intel-dg2"}]  # which every usable ocloc knows
                 yield CannotMake(names, f"{failure}. {REMEDY}", IntelGpu.family, signs)
                 return
-            extensions = {ip: _extensions(job, path, ip) for ip in ips}
+            extensions = {ip: _extensions(job, ocloc, ip) for ip in ips}
 
         for ip in ips:
             if extensions[ip] and not intel.needs_newer_ocloc(ip, release):
-                yield Ocloc(context.config, path, _target(ip, release, extensions[ip]))
+                yield Ocloc(context.config, ocloc, _target(ip, release, extensions[ip]))
         unknown = [one for one in families if not all(extensions[ip] for ip in FAMILIES[one])]
         if unknown:
             remedy = f"ocloc {release} does not know that hardware. Use a newer one."
@@ -90,34 +91,38 @@ class IntelToolchain(Toolchain):
         return ", ".join(family for family, ips in FAMILIES.items() if present.issuperset(ips))
 
 
-def _find_ocloc(job: Job) -> tuple[str, str]:
-    """Return the path of ocloc, and its release, which is that of the runtime it came with."""
+def _find_ocloc(job: Job) -> tuple[list[str], str]:
+    """Return the words that start ocloc, and its release, which is that of its runtime."""
     if sys.platform != "linux":
         raise JobFailed("Intel's targets are built on Linux, and for Linux")
-    name = os.path.expanduser(os.environ.get(VARIABLE, "").strip()) or "ocloc"
-    found = shutil.which(name)
-    if not found:
-        raise JobFailed(f"{name} was not found")
-    path = os.path.abspath(found)
+    named = os.path.expanduser(os.environ.get(VARIABLE, "").strip())
+    fetched = store.find("intel")
+    if fetched and not named:
+        ocloc = fetched.command(fetched.path)
+    elif found := shutil.which(named or "ocloc"):
+        ocloc = [os.path.abspath(found)]
+    else:
+        raise JobFailed(f"{named or 'ocloc'} was not found")
+    path = ocloc[-1]
     (job.folder / SOURCE).touch()
     with suppress(JobFailed):  # only what it says of the options matters
-        job.run(_compile_command(path, FAMILIES["tgl"][0]), "ocloc")
+        job.run(_compile_command(ocloc, FAMILIES["tgl"][0]), "ocloc")
     if "Invalid option" in job.output():
         raise JobFailed(f"{path} is too old, as it lacks {_MACHINE_CODE_ONLY[0]}")
-    release = job.run([path, "--version"], "ocloc").strip()
+    release = job.run([*ocloc, "--version"], "ocloc").strip()
     if not version(release):
         raise JobFailed(f"{path} does not say its release")
-    return path, release
+    return ocloc, release
 
 
-def _compile_command(ocloc: str, ip: str) -> list[str]:
-    return [ocloc, "compile", "-file", SOURCE, "-o", EXPORT, "-device", ip, *_MACHINE_CODE_ONLY]
+def _compile_command(ocloc: Sequence[str], ip: str) -> list[str]:
+    return [*ocloc, "compile", "-file", SOURCE, "-o", EXPORT, "-device", ip, *_MACHINE_CODE_ONLY]
 
 
-def _extensions(job: Job, ocloc: str, ip: str) -> list[str]:
+def _extensions(job: Job, ocloc: Sequence[str], ip: str) -> list[str]:
     """Return the hardware's extensions, or none if this ocloc doesn't know it."""
     try:
-        names = job.run([ocloc, "query", "CL_DEVICE_EXTENSIONS", "-device", ip], "ocloc").split()
+        names = job.run([*ocloc, "query", "CL_DEVICE_EXTENSIONS", "-device", ip], "ocloc").split()
     except JobFailed:
         return []
     return sorted([*names, "images"] if "cl_khr_3d_image_writes" in names else names)
@@ -146,9 +151,9 @@ class Ocloc(Compiler):
     family, remedy = "Intel's offline compiler", REMEDY
     binds_defines = False  # it folds a constant array into the code, whatever the index
 
-    def __init__(self, config: Config, path: str, target: Target) -> None:
+    def __init__(self, config: Config, ocloc: Sequence[str], target: Target) -> None:
         super().__init__(config)
-        self.path, self.name, self.target = path, target.name, target
+        self.ocloc, self.name, self.target = ocloc, target.name, target
 
     def check(self, job: Job, program: Program) -> tuple[list[Kernel], str]:
         compiled, log = self._compile(job, program)
@@ -178,7 +183,7 @@ class Ocloc(Compiler):
         write_source(job, program)
         options = ["-options", " ".join(program.options)] if program.options else []
         try:
-            return job.run([*_compile_command(self.path, ip), *options], "ocloc")
+            return job.run([*_compile_command(self.ocloc, ip), *options], "ocloc")
         except JobFailed as failure:
             if isinstance(failure, TimedOut) or not _BUILD_FAILED.search(job.output()):
                 raise

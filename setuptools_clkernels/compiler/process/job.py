@@ -79,14 +79,15 @@ def _search_path() -> list[str]:
 class Job:
     """Runs a series of processes in one temporary folder, within `seconds` in all."""
 
-    def __init__(self, workspace: Workspace, seconds: float) -> None:
-        self.workspace, self.seconds = workspace, seconds
+    def __init__(self, workspace: Workspace, seconds: float, parent: Path | None = None) -> None:
+        """The job's folder is made in `parent`, by default among the temporary files."""
+        self.workspace, self.seconds, self._parent = workspace, seconds, parent
         self.deadline = time.monotonic() + seconds
         self.pid = 0  # of its latest process
         self.activity = ""  # a detail for the progress line
 
     def __enter__(self) -> Job:
-        self.folder = Path(tempfile.mkdtemp(dir=self.workspace.scratch))
+        self.folder = Path(tempfile.mkdtemp(dir=self._parent or self.workspace.scratch))
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -100,8 +101,12 @@ class Job:
         cache: str = "cache",
         variables: Variables = _NONE,
         watch: Watch = None,
+        python: Sequence[str] = (),
     ) -> Any:
-        """Make the two calls in a new process. Its driver's cache is the folder named `cache`."""
+        """Make the two calls in a new process. Its driver's cache is the folder named `cache`.
+
+        `python` starts that process, if the launcher and this interpreter are not to.
+        """
         reply, private = self.folder / REPLY, self.folder / cache
         private.mkdir(exist_ok=True)
         reply.unlink(missing_ok=True)
@@ -112,7 +117,7 @@ class Job:
             **_WORKER_VARIABLES,
             **variables,
         }
-        python = [*self.workspace.launcher, sys.executable]
+        python = python or [*self.workspace.launcher, sys.executable]
         command = [*python, "-c", _BOOT, str(self.folder), *_search_path()]
         self._run(command, "the worker", variables, watch, None, str(work.request["function"]))
         try:
@@ -168,7 +173,7 @@ class Job:
         """Return an error that says `what`, its likely cause and the last process's last lines."""
         output = self.output()
         if self._disk_is_full():
-            what += f"; no space is left on the disk of {tempfile.gettempdir()}"
+            what += f"; no space is left on the disk of {self._parent or tempfile.gettempdir()}"
         elif re.search("[Ll]inking|linker", output) and not shutil.which("ld"):
             what += "; PoCL needs the linker `ld` on PATH, so install binutils"
         elif "compiled using NumPy 1.x" in output:

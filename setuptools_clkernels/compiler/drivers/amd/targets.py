@@ -15,7 +15,9 @@ from ....plan.programs import Program
 from ....runtime.drivers.amd import PROCESSORS, AmdGpu, is_rocm
 from ....runtime.drivers.base import TARGET, Target
 from ....settings.config import Config
-from ...process.job import Call, Job, JobFailed
+from ...devices import only_driver
+from ...fetched import store
+from ...process.job import Call, Job, JobFailed, Variables
 from ...process.worker import DoesNotCompile, Kernel
 from ...process.workspace import Watch, Workspace
 from ...results import BuiltBinary, Compiled
@@ -25,8 +27,8 @@ from ..general import OnDevice, Toolchain, ToolchainContext
 from . import worker
 
 REMEDY = (
-    "Install ROCm's OpenCL runtime, which needs no card: rocm-opencl-runtime from AMD, or "
-    "rocm-opencl-icd and the libclang-common-*-dev of its LLVM from Debian or Ubuntu."
+    f"{store.how_to_fetch('amd')} Or install ROCm's OpenCL runtime, which needs no card: "
+    "rocm-opencl-runtime from AMD."
 )
 _WITHOUT_IMAGES = ("gfx940", "gfx941", "gfx942", "gfx950")
 _WITH_IMAGES = "gfx90a"  # the most like those
@@ -40,12 +42,14 @@ _ONLINE_OPTIONS = ("-cl-fp32-correctly-rounded-divide-sqrt", "-fno-image-support
 
 @dataclass(frozen=True)
 class Runtime:
-    """Holds what `worker.describe_runtime` found."""
+    """Holds what `worker.describe_runtime` found, and how a worker is started to find it again."""
 
     devices: list[str]
     version: str
     extensions: list[str]
     fingerprint: str
+    variables: Variables
+    python: Sequence[str]
 
     def target(self, device: str) -> Target:
         """Return the target that the offline device of this name compiles for."""
@@ -116,7 +120,8 @@ class OfflineDevice(Compiler):
             return job.call(
                 Call(worker.open_context, name=target.name),
                 Call(function, options=program.options),
-                variables={"AMD_COMGR_CACHE": "0"},
+                variables=self.runtime.variables,
+                python=self.runtime.python,
             )
 
 
@@ -188,7 +193,8 @@ class AmdToolchain(Toolchain):
                 yield OfflineDevice(context.config, runtime, processor)
         unknown = [processor for processor in processors if processor not in runtime.devices]
         if unknown:
-            yield CannotMake(unknown, "this ROCm does not know that hardware. Use a newer one.")
+            remedy = "Use a newer one." if store.find("amd") else store.how_to_fetch("amd")
+            yield CannotMake(unknown, f"this ROCm does not know that hardware. {remedy}")
 
     def describe_support(self, target: Target, tier: str) -> tuple[str, str]:
         machines, gets = super().describe_support(target, tier)
@@ -202,15 +208,25 @@ class AmdToolchain(Toolchain):
 
 
 def _find_runtime(workspace: Workspace, seconds: float) -> Runtime:
-    """Return AMD's runtime as workers see it. Raise JobFailed if there is none that compiles."""
+    """Return the fetched runtime, or else the system's. Raise JobFailed if it can't compile."""
     if sys.platform != "linux":
         raise JobFailed("AMD's targets are built on Linux, and for Linux.")
+    variables: Variables = {"AMD_COMGR_CACHE": "0"}
+    python = []
+    if fetched := store.find("amd"):
+        variables = {**variables, **only_driver(workspace, str(fetched.path))}
+        python = fetched.python()
     with Job(workspace, seconds) as job:
         write_source(job, EMPTY)
         try:
-            found = job.call(Call(worker.open_devices), Call(worker.describe_runtime))
+            found = job.call(
+                Call(worker.open_devices),
+                Call(worker.describe_runtime),
+                variables=variables,
+                python=python,
+            )
         except DoesNotCompile as error:
             raise JobFailed(f"AMD's runtime can't compile an empty kernel:\n{error}") from None
     if not found or not is_rocm({"driver version": found["version"]}):
         raise JobFailed("ROCm's OpenCL platform was not found.")
-    return Runtime(**found)
+    return Runtime(**found, variables=variables, python=python)

@@ -10,10 +10,14 @@ from pathlib import Path
 
 from ....errors import BuildError
 from ....runtime.manifest import checksum
+from ...fetched import store
 from ...process.job import Job, JobFailed, TimedOut
 from ...process.worker import Kernel
 
-REMEDY = 'Require "setuptools-clkernels[nvidia]", or put a ptxas that knows it on PATH.'
+REMEDY = (
+    f'{store.how_to_fetch("nvidia")} Or require "setuptools-clkernels[nvidia]", or put a ptxas '
+    "that knows it on PATH."
+)
 ONLY_PTX = "ships PTX without a cubin, and so loads more slowly"
 # The driver passes these to its own assembler, as the entries of its cache show. Without the
 # first, an array may lie at address 0, and a pointer to it then tests as null.
@@ -25,9 +29,11 @@ class NoCubin(Exception):
 
 
 def find() -> list[str]:
-    """Return the path of each ptxas in NVIDIA's wheels, and then of the one on PATH."""
+    """Return the path of each ptxas in NVIDIA's wheels, then of a fetched one, then of PATH's."""
     folders = [folder for entry in sys.path for folder in Path(entry).glob("nvidia/cu*/bin")]
     found = [shutil.which("ptxas", path=folder) for folder in sorted(folders)]
+    if fetched := store.find("nvidia"):
+        found.append(shutil.which("ptxas", path=fetched.folder / "bin"))
     found.append(shutil.which("ptxas"))
     return list(dict.fromkeys(os.path.abspath(path) for path in found if path))
 

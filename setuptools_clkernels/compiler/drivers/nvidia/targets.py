@@ -17,6 +17,7 @@ from ....runtime.drivers import nvidia as rules
 from ....runtime.drivers.base import TARGET, Target
 from ....runtime.drivers.nvidia import ARCHITECTURES, CAPABILITY, CUBIN, OLDEST_DRIVER, PTX
 from ....settings.config import Config
+from ...fetched import store
 from ...process.job import Call, Job, JobFailed
 from ...process.worker import DoesNotCompile, Kernel
 from ...results import BuiltBinary, Compiled
@@ -27,8 +28,8 @@ from .card import Nvidia
 
 LIBRARY, VARIABLE = "libnvidia-nvvm.so.4", "CLKERNELS_NVIDIA_COMPILER"
 REMEDY = (
-    f"NVIDIA's compiler library {LIBRARY} comes with its driver. Without a card, install Debian's "
-    f"package libnvidia-nvvm4 from non-free, or unpack it and set {VARIABLE} to the library's path."
+    f"It needs NVIDIA's compiler library, {LIBRARY}. {store.how_to_fetch('nvidia')} "
+    f"To use a copy of your own, set {VARIABLE} to its path."
 )
 # Every card from sm_50 on has these, which a program's `requires` may name.
 EXTENSIONS = [
@@ -142,8 +143,11 @@ def _find_library(job: Job, architectures: Collection[int]) -> Library:
     """Load the library in a worker, and try it. Raise JobFailed with the remedy."""
     if sys.platform != "linux":
         raise JobFailed("NVIDIA's targets are built on Linux, and for Linux.")
-    named = os.environ.get(VARIABLE, "").strip()
-    name = str(Path(named).expanduser().absolute()) if named else LIBRARY
+    name = LIBRARY  # which the system has if it has NVIDIA's driver
+    if named := os.environ.get(VARIABLE, "").strip():
+        name = str(Path(named).expanduser().absolute())
+    elif fetched := store.find("nvidia"):
+        name = str(fetched.path)
     work = Call(worker.describe_library, architectures=sorted(architectures))
     try:
         found = job.call(Call(worker.open_library, path=name), work)
