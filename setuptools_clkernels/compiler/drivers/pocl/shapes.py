@@ -72,7 +72,8 @@ class ShapeFinder:
             with Job(workspace, self._seconds) as job:
                 try:
                     work = Call(choose, sizes=sizes)
-                    return list(job.call(self._device.opening(), work, variables=variables))
+                    opening, python = self._device.opening(), self._device.python
+                    return list(job.call(opening, work, variables=variables, python=python))
                 except JobFailed as failure:
                     self._failure = failure
                     return None
