@@ -3,4 +3,4 @@
 setuptools imports this package in every build on the machine, so it imports nothing itself.
 """
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"

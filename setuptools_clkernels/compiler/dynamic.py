@@ -6,7 +6,7 @@ binding the second values into the first build gives the second build.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..errors import BuildError
 from ..plan.dynamic import DynamicProgram, dynamic_programs, refusal
@@ -15,10 +15,13 @@ from ..runtime.drivers import driver_of
 from ..runtime.drivers.nvidia import PTX
 from ..runtime.source.dynamic import MARKER, bind, encoded
 from .drivers.base import Compiler
+from .drivers.pocl import barriers
+from .drivers.pocl.compiler import PoCL
 from .pool import Task
 from .results import BuiltBinary, Compiled, Result
 
 RunTasks = Callable[..., list[Result]]  # `pool.compile_all`, with its first arguments given
+Built = dict[tuple[str, str], Result]  # by a program's key and a target's id
 _DISTANT = 0x5A3C7E19  # the first value of the second build
 
 # An array is read at an index with one of these added. Each is always 0, but the compiler doesn't
@@ -48,6 +51,15 @@ class NotProved(Exception):
     """A program can't have a dynamic binary. The text says why."""
 
 
+@dataclass
+class _Attempt:
+    """One dynamic program, to be built by one compiler."""
+
+    dynamic: DynamicProgram
+    task: Task
+    exact: Result | None  # of the same program with its listed or recorded values
+
+
 def compile_all(
     plan: Plan,
     compilers: Sequence[Compiler],
@@ -64,8 +76,11 @@ def compile_all(
     """
     builder = _Builder(plan, exact, run, is_prebuilt)
     programs = dynamic_programs(plan, plan.templates).values()
-    wanted = [(one, compiler) for compiler in compilers for one in programs]
-    builder.build(builder.build(wanted))  # the second round has the defines that the first spared
+    for compiler in compilers:
+        for program in programs:
+            builder.add(program, compiler)
+    while builder.pending:  # a program is retried without the defines that failed
+        builder.build_pending()
     return builder.results, builder.warnings
 
 
@@ -79,74 +94,110 @@ class _Builder:
     ) -> None:
         self.plan, self.run, self.is_prebuilt = plan, run, is_prebuilt
         self.exact = {result.id: result for result in exact}
+        self.pending: list[_Attempt] = []
         self.results: list[Result] = []
         self.warnings: list[str] = []
+        self._added: set[tuple[str, str]] = set()
 
-    def build(
-        self, wanted: Sequence[tuple[DynamicProgram, Compiler]]
-    ) -> list[tuple[DynamicProgram, Compiler]]:
-        """Build these, and return the programs with fewer defines to try in place of failures."""
-        tasks = [(one, self._task(one, compiler)) for one, compiler in wanted]
-        chosen = [(one, task) for one, task in tasks if task]
-        canaries = [Task(_CANARY, one) for one in dict.fromkeys(t.compiler for _, t in chosen)]
-        builds = [
-            _with_values(task, is_second)
-            for task in [*(task for _, task in chosen), *canaries]
-            for is_second in (False, True)
-        ]
-        built = {result.id: result for result in self.run(builds)}
-        retries = []
-        for one, task in chosen:
-            try:
-                result = _proved(task, built)
-                _proved(Task(_CANARY, task.compiler), built)
-            except NotProved as why:
-                retries += [(fewer, task.compiler) for fewer in self._retry(one, task, str(why))]
-            else:
-                self.results.append(result)
-        return retries
-
-    def _task(self, dynamic: DynamicProgram, compiler: Compiler) -> Task | None:
-        """Return the task for a program, unless there is no point in compiling it."""
-        program, target = dynamic.program, compiler.target
+    def add(self, dynamic: DynamicProgram, compiler: Compiler) -> None:
+        """Have a program built, unless there is no point in that."""
+        program, target, listed = dynamic.program, compiler.target, dynamic.templates[0].program
         if not program.is_wanted_for(target) or self.is_prebuilt(Task(program, compiler)):
-            return None
-        exact = self.exact.get((dynamic.templates[0].program.key, target.id))
-        fills_a_gap = len(program.unlisted) < len(dynamic.templates[0].program.unlisted)
-        if exact and not exact.binaries and (exact.compiled or exact.failure or not fills_a_gap):
-            return None  # it would fare no better than the exact program did
+            return
+        exact = self.exact.get((listed.key, target.id))
+        if exact and not exact.binaries:
+            lacked_only_values = not (exact.compiled or exact.failure)
+            if not lacked_only_values or program.unlisted == listed.unlisted:
+                return  # it would fare no better than the exact program did
         if not compiler.binds_defines:
             why = f"the binaries of {compiler.family} can't be edited"
             self.warnings.append(refusal(program, program.dynamic, why))
-            return None
+            return
         if exact and exact.compiled and any(one.get("jit") for one in exact.compiled.kernels):
             # If a slow kernel made the exact program keep its IR, don't wait for that again.
             program = replace(program, jit=True)
-        return Task(program, compiler)
+        if (program.key, target.id) not in self._added:
+            self._added.add((program.key, target.id))
+            self.pending.append(_Attempt(dynamic, Task(program, compiler), exact))
 
-    def _retry(self, dynamic: DynamicProgram, task: Task, why: str) -> list[DynamicProgram]:
-        """Blame the defines that don't compile as dynamic ones, and return what is left to try."""
-        names, errors = task.program.dynamic, {}
-        for name in names:
-            alone = next(iter(dynamic_programs(self.plan, dynamic.templates[:1], [name]).values()))
-            check = _with_values(Task(alone.program, task.compiler), is_second=False)
-            failures = [one.failure for one in self.run([check], check_only=True) if one.failure]
-            if failures:
-                errors[name] = failures[0]
-        exact = self.exact.get((dynamic.templates[0].program.key, task.compiler.target.id))
-        if errors and exact and not exact.compiled:  # then it compiles in no form
-            advice = "A dynamic define that needs to be a constant must have its values in defines."
-            raise BuildError(f"{next(iter(errors.values()))}\n{advice}")
-        for name, failure in errors.items():
-            log = failure.partition("\n")[2]
-            why = f"it is used where a constant is needed, or is pasted with ##:\n{log}"
-            self.warnings.append(refusal(task.program, [name], why))
-        if not errors:
-            self.warnings.append(refusal(task.program, names, why))
-        rest = [name for name in names if name not in errors]
-        if not errors or not rest:
-            return []
-        return list(dynamic_programs(self.plan, dynamic.templates, rest).values())
+    def build_pending(self) -> None:
+        attempts, self.pending = self.pending, []
+        attempts = self._without_barriers(attempts)
+        tasks = [attempt.task for attempt in attempts]
+        for compiler in dict.fromkeys(task.compiler for task in tasks):
+            tasks.append(Task(_CANARY, compiler))
+        builds = [_with_values(task, is_second) for task in tasks for is_second in (False, True)]
+        built = {result.id: result for result in self.run(builds)}
+        for attempt in attempts:
+            try:
+                result = _proved(attempt.task, built)
+                _proved(Task(_CANARY, attempt.task.compiler), built)
+            except NotProved as why:
+                self._blame(attempt, str(why))
+            else:
+                self.results.append(result)
+
+    def _without_barriers(self, attempts: list[_Attempt]) -> list[_Attempt]:
+        """Return the attempts in which no kernel on PoCL both reads a define and waits."""
+        probes, safe = [], []
+        for attempt in attempts:
+            if isinstance(attempt.task.compiler, PoCL):
+                probe = Task(barriers.probe(attempt.task.program), attempt.task.compiler)
+                probes.append((attempt, probe))
+            else:
+                safe.append(attempt)
+        built = {result.id: result for result in self.run([probe for _, probe in probes])}
+        for attempt, probe in probes:
+            result = built.get((probe.program.key, probe.compiler.target.id))
+            if not result or not result.compiled:
+                self._blame(attempt, "PoCL could not tell which of its kernels wait at a barrier")
+                continue
+            whys = {}
+            for kernel in result.compiled.kernels:
+                for name in kernel["defines_beside_barriers"]:
+                    whys[name] = (
+                        f"the kernel {kernel['name']} reads it and may wait at a barrier, which "
+                        "PoCL can miscompile. On PoCL, each value needs a binary of its own"
+                    )
+            if whys:
+                self._retry_without(attempt, whys)
+            else:
+                safe.append(attempt)
+        return safe
+
+    def _blame(self, attempt: _Attempt, why: str) -> None:
+        """Find the defines that don't compile as dynamic ones. If none, warn of `why`."""
+        program, whys = attempt.task.program, {}
+        listed = attempt.dynamic.templates[0].program
+        needs_values = attempt.exact and not attempt.exact.compiled
+        for name in program.dynamic:
+            (alone,) = dynamic_programs(self.plan, attempt.dynamic.templates[:1], [name]).values()
+            check = _with_values(Task(alone.program, attempt.task.compiler), is_second=False)
+            for result in self.run([check], check_only=True):
+                if result.failure and needs_values and name in listed.unlisted:
+                    advice = (
+                        f"{name} needs to be a constant, so it must have its values in defines."
+                    )
+                    raise BuildError(f"{result.failure}\n{advice}")  # it compiles in no form
+                if result.failure:
+                    log = result.failure.partition("\n")[2]
+                    whys[name] = f"it is used where a constant is needed, or pasted with ##:\n{log}"
+        if whys:
+            self._retry_without(attempt, whys)
+            return
+        if program.unlisted and needs_values:
+            why = f"it also needs a value of {' and '.join(program.unlisted)}. List that in defines"
+        self.warnings.append(refusal(program, program.dynamic, why))
+
+    def _retry_without(self, attempt: _Attempt, whys: dict[str, str]) -> None:
+        """Warn that these defines stay fixed, each for its reason, and try the others again."""
+        program = attempt.task.program
+        for name, why in whys.items():
+            self.warnings.append(refusal(program, [name], why))
+        rest = [name for name in program.dynamic if name not in whys]
+        if rest:
+            for fewer in dynamic_programs(self.plan, attempt.dynamic.templates, rest).values():
+                self.add(fewer, attempt.task.compiler)
 
 
 def _values(program: Program, is_second: bool) -> dict[str, int]:
@@ -173,7 +224,7 @@ def _with_values(task: Task, is_second: bool) -> Task:
     return Task(replace(program, key=f"{program.key}-{int(is_second)}", text=text), task.compiler)
 
 
-def _proved(task: Task, built: dict[tuple[str, str], Result]) -> Result:
+def _proved(task: Task, built: Built) -> Result:
     """Return the first build, with the positions of its values. Raises NotProved."""
     program, compiler, target = task.program, task.compiler, task.compiler.target
     first, second = (built.get((f"{program.key}-{n}", target.id)) for n in (0, 1))

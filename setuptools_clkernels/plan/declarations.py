@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from ..errors import ConfigError
 from ..runtime.errors import SourceError
+from ..runtime.source.directives import code_of, words_used
 from ..runtime.source.includes import DiskSources
 from ..runtime.source.keys import is_plain, sort_defines, sources_key
 from ..runtime.source.limits import check_key_covers_all
@@ -45,6 +46,11 @@ class Declaration:
     def axes(self) -> list[str]:
         """Return the defines that tell its variants apart."""
         return list(axes(self.matrix()))
+
+    @cached_property
+    def dynamic_defines_in_files(self) -> list[str]:
+        code = "\n".join(map(code_of, self.sources.texts.values()))
+        return words_used(code, self.table.settings.dynamic_defines)
 
     def key_as_options(self, defines: Mapping[str, str]) -> str | None:
         """Return the key of its own file with `defines` as -D options, if that means the same."""

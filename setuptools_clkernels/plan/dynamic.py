@@ -11,7 +11,14 @@ from ..runtime.source import variants
 from ..runtime.source.assemble import macro_lines
 from ..runtime.source.directives import code_of, scan, without_literals, words_used
 from ..runtime.source.dynamic import defines_of, int_values, with_any, with_any_defines
-from ..runtime.source.keys import define_lines, is_plain, sort_defines, sources_key, text_key
+from ..runtime.source.keys import (
+    define_lines,
+    is_plain,
+    sort_defines,
+    sources_key,
+    split_define_lines,
+    text_key,
+)
 from ..runtime.source.limits import macros_reaching
 from ..settings.config import Config
 from .programs import Declared, Plan, Program, Template
@@ -53,8 +60,13 @@ def unlisted_names(declared: Declared, defines: Mapping[str, str]) -> tuple[str,
     """Return the dynamic defines that a variant mentions, and has no value of."""
     declaration = declared.declaration
     names = [name for name in declaration.table.settings.dynamic_defines if name not in defines]
-    texts = [*defines.values(), *declaration.sources.texts.values()]
-    return tuple(words_used("\n".join(map(code_of, texts)), names)) if names else ()
+    if not names:
+        return ()
+    mentioned = {
+        *declaration.dynamic_defines_in_files,
+        *words_used(" ".join(defines.values()), names),
+    }
+    return tuple(name for name in names if name in mentioned)
 
 
 def drop_refused_names(plan: Plan, config: Config) -> None:
@@ -63,13 +75,39 @@ def drop_refused_names(plan: Plan, config: Config) -> None:
     wanted.update(*(table.settings.dynamic_defines for table in config.programs.values()))
     unused = wanted.difference(*(template.names for template in plan.templates))
     for name in sorted(unused) if plan.programs else ():
-        plan.warnings.append(f"{name} is a dynamic define, but no program gives it an int value")
-    templates, plan.templates = plan.templates, []
-    for template in templates:
-        whys = {name: _why_not_dynamic(template, name) for name in template.names}
-        plan.warnings += [refusal(template.program, [n], why) for n, why in whys.items() if why]
-        names = tuple(sorted(name for name in whys if not whys[name]))
-        plan.templates += [replace(template, names=names)] if names else []
+        plan.warnings.append(_why_unused(plan, name))
+
+    # All variants of a declared program are judged together, so that its text is read only once.
+    groups: dict[str, list[Template]] = {}
+    for template in plan.templates:
+        group = template.declared.declaration.name if template.declared else template.program.key
+        groups.setdefault(group, []).append(template)
+    plan.templates = []
+    for templates in groups.values():
+        first, refused = templates[0], set()
+        macros = macro_lines([template.defines for template in templates], first.flags)
+        text = first.program.all_text.removeprefix(define_lines(first.defines))
+        for name in dict.fromkeys(name for template in templates for name in template.names):
+            why = _why_not_dynamic([macros, text], name)
+            if why:
+                refused.add(name)
+                label = first.declared.declaration.name if first.declared else first.program.label
+                plan.warnings.append(refusal(replace(first.program, label=label), [name], why))
+        for template in templates:
+            names = tuple(sorted(set(template.names) - refused))
+            if names:
+                plan.templates.append(replace(template, names=names))
+
+
+def _why_unused(plan: Plan, name: str) -> str:
+    for program in plan.programs.values():
+        _, own_text = split_define_lines(program.all_text)  # without the table's defines
+        if re.search(rf"(?m)^[ \t]*#[ \t]*define[ \t]+{name}\b", own_text):
+            return (
+                f"{name} can't be dynamic, as it is a #define in the text of {program.label}. Only "
+                "a -D option, or a value in `defines`, can be dynamic."
+            )
+    return f"{name} is a dynamic define, but no program gives it an int value by -D or `defines`"
 
 
 def refusal(program: Program, names: Iterable[str], why: str) -> str:
@@ -78,17 +116,16 @@ def refusal(program: Program, names: Iterable[str], why: str) -> str:
     return f"{name} gets no dynamic binary for {' and '.join(names)}, as {why}"
 
 
-def _why_not_dynamic(template: Template, name: str) -> str | None:
+def _why_not_dynamic(texts: list[str], name: str) -> str | None:
     """Find the uses that would compile and mean something else. The compiler refuses the rest."""
-    texts = [macro_lines([], template.flags), template.program.all_text]
     directives = [directive for text in texts for directive in scan(text)]
     macros = {one.macro for one in directives if one.name == "define"}
-    carriers = macros_reaching(texts, [name])
+    dependent_macros = macros_reaching(texts, [name])
     for word in sorted(_READING_WORDS & macros):
         return f"the program has a macro named {word}"
 
     def uses_it(code: str) -> bool:
-        return not carriers.isdisjoint(re.findall(r"\w+", code))
+        return not dependent_macros.isdisjoint(re.findall(r"\w+", code))
 
     for directive in directives:
         if directive.name not in _IGNORE_VALUES and uses_it(_DEFINED.sub("", directive.argument)):

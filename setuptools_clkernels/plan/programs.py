@@ -35,6 +35,7 @@ class Program:
     dynamic: tuple[str, ...] = ()  # the defines whose values are bound at load
     # The dynamic defines that it mentions and has no value of. So it need not compile as it is.
     unlisted: tuple[str, ...] = ()
+    is_probe: bool = False  # it is compiled only to learn something, and gives no binary
 
     @property
     def launches(self) -> frozenset[Launch]:

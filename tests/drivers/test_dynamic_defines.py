@@ -9,6 +9,7 @@ from support import NO_DEVICES, NO_LINKER, Project, kernel
 
 from setuptools_clkernels import api
 from setuptools_clkernels.compiler import dynamic
+from setuptools_clkernels.plan import dynamic as planning
 from setuptools_clkernels.plan.planner import make_plan
 from setuptools_clkernels.runtime.declared import Variant
 from setuptools_clkernels.runtime.drivers.base import DeviceInfo
@@ -289,3 +290,82 @@ def test_a_thousand_values_leave_no_memory_behind(site):
         show(load(range(50, 1000)) - before)
     """
     assert site.python(code).value < 50_000
+
+
+@pytest.mark.slow
+def test_a_listed_define_that_must_be_constant_stays_fixed_beside_an_unlisted_one(project):
+    project.write({"pkg/k.cl": SIZED})
+    project.table('files = "pkg/k.cl"\ndefines.M = 2\ndynamic-defines = ["M", "N"]')
+    site = project.as_installed()
+    assert "no dynamic binary for M, as it is used where a constant" in site.built.stderr
+    assert site.outcome("'k', ctx, {'N': 5}") == (7, "binary")
+
+
+def test_a_define_in_the_text_is_not_said_to_lack_a_value(project):
+    project.record(f"cl.Program(ctx, {'#define N 4' + chr(10) + kernel('N')!r}).build()")
+    project.table('recordings = "kernels.recording"\ndynamic-defines = "N"')
+    (warning,) = make_plan(api.Project.read(project.root).config).warnings
+    assert "N can't be dynamic, as it is a #define in the text of k" in warning
+    assert "Only a -D option, or a value in `defines`" in warning
+
+
+def test_planning_reads_a_programs_text_once_for_all_its_variants(project, monkeypatch):
+    calls, judge = [], planning._why_not_dynamic
+    monkeypatch.setattr(planning, "_why_not_dynamic", lambda *a: calls.append(1) or judge(*a))
+    project.write({"pkg/k.cl": kernel("A + N")})
+    project.table(f'files = "pkg/k.cl"\ndefines.A = {list(range(50))}\ndynamic-defines = "N"')
+    assert len(make_plan(api.Project.read(project.root).config).templates) == 50
+    assert len(calls) == 1
+
+
+@pytest.fixture(scope="module", params=["embedded", "pocl-7.1"])
+def without_ir(request, tmp_path_factory):
+    slow = "__kernel void slow(__global volatile uint *x) {"
+    slow += " for (int i = 0; i < 1 << 28; i++) *x *= *x + i; }"
+    project = Project(tmp_path_factory.mktemp("without-ir") / "project")
+    project.write({"k.cl": kernel("N") + slow})
+    project.table('files = "k.cl"\ndynamic-defines = "N"\njit = false')
+    env = installed.find(request.param).env
+    site = project.as_installed(env=env)
+    site.env = env | NO_LINKER
+    return site
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("system", ["linux", "win32"])
+def test_each_value_has_its_own_code_also_in_a_program_made_from_its_binaries(without_ir, system):
+    code = f"""
+        import types
+        from pkg._clkernels.drivers import pocl
+        pocl.sys = types.SimpleNamespace(platform={system!r})
+        hits = [kernels.program("k", ctx, {{"N": n}}) for n in (5, 7, 5)]
+        copies = [cl.Program(ctx, ctx.devices, hit.binaries).build() for hit in hits]
+        show(list(map(outcome, hits)), list(map(answer, copies)))
+    """
+    hits, copies = without_ir.python(code, env=without_ir.env).value
+    assert hits == [(5, "binary"), (7, "binary"), (5, "binary")]
+    assert copies == [5, 7, 5]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cache", ["1", "0"])
+def test_a_process_may_exit_while_a_launch_is_queued(without_ir, cache):
+    code = """
+        import pyopencl.array
+        program, queue = kernels.program("k", ctx, {"N": 4}), cl.CommandQueue(ctx)
+        x = cl.array.to_device(queue, np.zeros(1, np.uint32))
+        program.slow(queue, (1,), (1,), x.data), program.k(queue, (1,), (1,), x.data)
+        result, pending = x.get_async()
+        show(kernels.origin(program).code)
+    """
+    done = without_ir.python(code, env=without_ir.env | {"POCL_KERNEL_CACHE": cache})
+    assert (done.value, done.stderr) == ("hit", "")
+
+
+@pytest.mark.slow
+def test_processes_that_end_without_cleaning_up_share_one_folder_for_a_value(without_ir):
+    cache = without_ir.scratch()
+    for _ in range(3):
+        code = "program = kernels.program('k', ctx, {'N': 4}); answer(program); os._exit(0)"
+        without_ir.python(code, env=without_ir.env | {"POCL_CACHE_DIR": cache})
+    assert len(list(cache.rglob("k.so"))) == 1

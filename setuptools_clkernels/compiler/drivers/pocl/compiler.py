@@ -32,6 +32,7 @@ from .. import opencl_worker
 from ..base import exported
 from ..general import OnDevice
 from . import archive as editing
+from . import barriers
 from .shapes import Shape, ShapeFinder
 from .worker import PLAN, specialise
 
@@ -120,6 +121,8 @@ class PoCL(OnDevice):
         return None if program.declared or self.keeps_ir(program) else self.config.timeout / 10
 
     def compile(self, job: Job, program: Program) -> Compiled:
+        if program.is_probe:
+            return self._probe(job, program)
         try:
             return self._compile(job, program)
         except SlowKernel as slow:
@@ -133,6 +136,15 @@ class PoCL(OnDevice):
             return replace(compiled, warnings=[*compiled.warnings, warning])
         finally:
             job.activity = ""
+
+    def _probe(self, job: Job, program: Program) -> Compiled:
+        """Compile what `barriers.probe` made, and return its kernels with their findings."""
+        kernels = self.call(job, opencl_worker.export, program)
+        for kernel in kernels:
+            archive, name = editing.parse(exported(job)), kernel["name"]
+            found = barriers.defines_beside_barriers(archive, name, program.dynamic)
+            kernel["defines_beside_barriers"] = found
+        return Compiled([], kernels)
 
     def _compile(self, job: Job, program: Program) -> Compiled:
         shapes, jit = self.finder.shapes(program), self.keeps_ir(program)
