@@ -18,14 +18,15 @@ os.environ.update(
 
 import pyopencl as cl  # noqa: E402
 from pkg._clkernels import kernels  # noqa: E402
+from pkg._clkernels.declared import listed_variants  # noqa: E402
 
 context = next(
     cl.Context(one.get_devices()[:1]) for one in cl.get_platforms() if one.name == "NVIDIA CUDA"
 )
-bundle, findings = kernels._bundle, {}
-for variant in bundle.listed_variants():
+bundle, findings = kernels._open_bundle(), {}
+for variant in listed_variants(bundle):
     before = set(cache.rglob("*/*/*"))
-    cl.Program(context, bundle.source(variant)).build(variant.program.options).all_kernels()
+    cl.Program(context, variant.source()).build(variant.program.options).all_kernels()
     entries = [path.read_bytes() for path in set(cache.rglob("*/*/*")) - before if path.is_file()]
     ours = [
         bundle.content(one.file)

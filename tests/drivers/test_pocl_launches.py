@@ -95,7 +95,8 @@ def test_without_jit_nothing_compiles_even_if_the_cache_has_the_source(project):
 
 
 @pytest.mark.slow
-def test_an_archive_of_an_unknown_format_ships_unchanged_with_a_warning(project):
+@pytest.mark.parametrize("unknown", ["FOLDER_AT.clear()", "TESTED_RELEASES = ()"])
+def test_an_unknown_format_or_an_untested_release_ships_unchanged_with_a_warning(project, unknown):
     project.write({"pkg/k.cl": TWO}).table(
         'files = ["pkg/k.cl"]\njit = false\nlocal-sizes = { a = [1] }'
     )
@@ -103,7 +104,7 @@ def test_an_archive_of_an_unknown_format_ships_unchanged_with_a_warning(project)
         import os
         from setuptools_clkernels import cli
         from setuptools_clkernels.runtime.drivers.pocl import archive as pocl_archive
-        pocl_archive.FOLDER_AT.clear()
+        pocl_archive.{unknown}
         os.chdir({str(project.root)!r})
         assert cli.main(["build"]) == 0
         print(None)

@@ -73,6 +73,16 @@ print((has_avx512, found, repair._current_name(device)))"""
     assert in_another_library == "generic"
 
 
+def test_the_repair_is_logged_once_when_it_is_made(bundled):
+    code = f"""{DETECTED_AS}
+import logging
+logging.basicConfig(level="INFO")
+detected_as("generic")
+kernels.program("k", ctx), kernels.program("k", ctx)"""
+    log = bundled.python(code, prelude=False).stderr
+    assert log.count("INFO:clkernels:repairing PoCL 3.0 in memory") == 1
+
+
 def test_on_a_zen_4_wide_built_ins_are_right_and_binaries_from_before_the_repair_miss(bundled):
     code = f"""{DETECTED_AS}
 from pkg._clkernels import drivers, explain

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.slow
 ASKS = '#if __has_include(<w.h>) && !__has_include("no.h")\n#include <w.h>\n#endif\n'
 ASKS += kernel("V * M")
 FOLDERS = [f"-I{DATA}/release-0.3/project/{name}" for name in ("one", "two")]
+FEATURES_OF_0_1 = "SSE2 SSE3 SSSE3 SSE41 SSE42 POPCNT AVX F16C FMA3 AVX2"  # its frozen wheel's
 # For each release: how to ask for its programs, with their answers, and its number of binaries.
 RELEASES = {
     "format-1": ({"program('k', ctx, {'N': 1})": 41, "program('k', ctx, {'N': 2})": 42}, 3),
@@ -38,6 +39,14 @@ RELEASES = {
             f"build(ctx, {ASKS!r}, {['-DM=3', *FOLDERS]})": 21,
         },
         6,
+    ),
+    "release-0.4": (
+        {
+            "program('guarded', ctx, {'N': 2})": 42,
+            "program('chosen', ctx, {'HEADER': '<w.h>'})": 7,
+            f"build(ctx, {kernel('N')!r}, '-DN=4')": 4,
+        },
+        15,
     ),
 }
 
@@ -98,7 +107,7 @@ def test_recordings_replay_whole(project):
     assert site.python(code, env=NO_LINKER).value == ((43, "binary"), (21, "binary"))
 
 
-@pytest.mark.parametrize("release", ["release-0.2", "release-0.3"])
+@pytest.mark.parametrize("release", ["release-0.2", "release-0.3", "release-0.4"])
 def test_a_recording_is_written_again_as_it_was(tmp_path, release):
     old = DATA / release / "project/kernels.recording"
     api.add_recording(tmp_path / "again.recording", old)
@@ -118,6 +127,48 @@ def test_the_cubins_of_release_0_2_are_neither_used_nor_shipped_again(project):
     assert Counter(path.suffix for path in site.binaries()) == {".bin": 18, ".ptx": 6}
     site = project.as_installed(env=NO_DEVICES | installed.nvidia_compiler())
     assert len(re.findall(r"sm_86 .* cubin\+ptx \((?:compiled|cached)\)", site.built.stdout)) == 6
+
+
+def test_the_dynamic_pocl_binaries_of_release_0_4_are_neither_used_nor_shipped_again(project):
+    bundle = Bundle(str(DATA / "release-0.4/bundle"))
+    (target,) = [one for one in bundle.manifest.targets.values() if "pthread" in one.name]
+    device = DeviceInfo(target.name, target.identity, target.extensions, target.platform)
+    assert predict(Variant(bundle, "guarded", {"N": 1}), device).code == "hit"
+    unlisted = predict(Variant(bundle, "guarded", {"N": 3}), device)
+    assert "dynamic binaries of release 0.4 can give wrong answers" in unlisted.reason
+
+    shutil.copytree(DATA / "release-0.4/project", project.root, dirs_exist_ok=True)
+    project.edit("pyproject.toml", "recordings", f"prebuilt = '{bundle.path}'\nrecordings")
+    site = project.as_installed(env=NO_DEVICES | {"CLKERNELS_TARGETS": "none"})
+    assert "dynamic binaries of release 0.4 can give wrong answers" in site.built.stderr
+    assert '"markers"' not in (site.bundle / "manifest.json").read_text()
+
+
+def test_wheels_and_packs_of_every_release_hit_in_one_process(project):
+    pytest.importorskip("pocl_binary_distribution")
+    site = project.as_installed()
+    for path in DATA.glob("*/*.whl"):
+        with zipfile.ZipFile(path) as wheel:
+            wheel.extractall(site.root)
+    # Releases 0.1 and 0.3 were frozen with binaries for Oclgrind, and the others for x86-64-v3.
+    code = as_the_builders_cpu("release-0.3", "_clkernels_pack_pack_of_0_3._clkernels")
+    code += f"""
+import site, released._clkernels.identity
+released._clkernels.identity._cpu_features = lambda device: {FEATURES_OF_0_1!r}
+released._clkernels.kernels.intercept()
+kernels.intercept()
+site.addsitedir({str(site.root)!r})
+(simulator,) = [cl.Context(one.get_devices()) for one in cl.get_platforms() if "grind" in one.name]
+programs = [
+    cl.Program(simulator, released._clkernels.kernels.source("k")).build(),
+    cl.Program(ctx, {kernel(7)!r}).build(),
+    cl.Program(simulator, {kernel(3)!r}).build(),
+    cl.Program(ctx, {kernel("N")!r}).build("-DN=4"),
+    cl.Program(ctx, kernels.source("k")).build(),
+]
+show([outcome(program) for program in programs])"""
+    env = installed.variables("oclgrind")
+    assert site.python(code, env=env).value == [(n, "binary") for n in (1, 7, 3, 4, 42)]
 
 
 @pytest.mark.parametrize("order", ["kernels, old", "old, kernels"])

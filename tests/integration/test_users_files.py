@@ -51,7 +51,7 @@ def test_a_rebuild_keeps_the_users_files_and_drops_its_own(project, purpose):
     assert "NOTES.txt" in built.warnings[-1]
 
 
-@pytest.mark.parametrize("release", ["format-1", "release-0.2", "release-0.3"])
+@pytest.mark.parametrize("release", ["format-1", "release-0.2", "release-0.3", "release-0.4"])
 def test_an_old_bundle_is_replaced_and_the_users_files_stay(project, release):
     out = project.root / "out"
     shutil.copytree(DATA / release / "bundle", out)

@@ -6,6 +6,7 @@ import numpy  # noqa: F401 - pyopencl would have imported it
 import pytest
 
 from setuptools_clkernels.runtime.drivers import driver_of, identify
+from setuptools_clkernels.runtime.drivers.base import DeviceInfo, Target
 from setuptools_clkernels.runtime.drivers.intel import IntelGpu, device_number
 from setuptools_clkernels.runtime.explain import differences
 
@@ -116,6 +117,29 @@ def test_any_other_device_must_agree_exactly(platform, change):
     assert len(differences(device(platform), device(platform, **{change: "other"}), "native")) == 1
 
 
+@pytest.mark.parametrize("here", [["cl_khr_fp16", "cl_khr_fp64"], []])
+def test_any_other_device_must_have_the_builders_extensions(here):
+    identity = device("rusticl")
+    target, rules = Target("llvmpipe", "rusticl", identity, ["cl_khr_fp16"]), driver_of(identity)
+    assert not rules.objection(target, {}, DeviceInfo("llvmpipe", identity, ["cl_khr_fp16"]))
+    objection = rules.objection(target, {}, DeviceInfo("llvmpipe", identity, here))
+    assert objection.endswith("cl_khr_fp64" if here else "cl_khr_fp16")
+    assert device("rusticl", extensions="cl_khr_fp64") != identity  # so caches tell them apart
+
+
+@pytest.mark.parametrize("variable", ["BUILD_OPTIONS", "COMPILE_OPTIONS", "LINK_OPTIONS"])
+def test_clovers_extra_options_change_the_code(variable):
+    assert driver_of(device("Clover")).changes_code(f"CLOVER_EXTRA_{variable}")
+
+
+@pytest.mark.parametrize("version", ["7.2", "8.0-pre", "7.1-RC1", "4.0+debian"])
+def test_an_untested_pocl_is_given_its_binary_as_it_is(version):
+    identity, binary = pocl(version), b"poclbin\0 and whatever that release has"
+    rules = driver_of(identity)
+    assert rules.patched(binary, identity, identity, {}) == binary
+    assert rules.unpack(binary, None, SimpleNamespace(driver_version=version)) == (binary, None)
+
+
 def test_intel_gpus_of_one_name_differ_by_their_id_and_released_bundles_still_match(context):
     """The query goes to a real driver, which answers only that for the vendor's id."""
     real = context.devices[0]
@@ -163,6 +187,13 @@ def test_which_intel_drivers_get_a_target_of_release_0_3(ip, ocloc, driver, need
 def test_nova_lake_needs_the_driver_that_has_panther_lakes_cache_policy(driver, fits):
     built = intel(PANTHER_LAKE, "26.27.039122", target="intel-ptl") | {"oldest driver": "25.44"}
     assert (not differences(built, intel(NOVA_LAKE, driver), "native")) == fits
+
+
+@pytest.mark.parametrize(("driver", "fits"), [("24.45.31740", False), ("24.48.31907", True)])
+def test_lunar_lake_takes_battlemages_binary_only_from_24_48(driver, fits):
+    built = intel("20.1.0", "26.27.039122", target="intel-bmg") | {"oldest driver": "24.45"}
+    assert (not differences(built, intel("20.4.4", driver), "native")) == fits
+    assert not differences(built, intel("20.1.0", driver), "native")
 
 
 @pytest.mark.parametrize(
