@@ -7,7 +7,7 @@ from collections import Counter
 
 import installed
 import pytest
-from support import DATA, NO_DEVICES, NO_LINKER, kernel
+from support import DATA, NO_DEVICES, NO_LINKER, Environment, kernel
 
 from setuptools_clkernels import api
 from setuptools_clkernels.bundle.inspection import predict
@@ -144,20 +144,19 @@ def test_the_dynamic_pocl_binaries_of_release_0_4_are_neither_used_nor_shipped_a
     assert '"markers"' not in (site.bundle / "manifest.json").read_text()
 
 
-def test_wheels_and_packs_of_every_release_hit_in_one_process(project):
+def test_wheels_and_packs_of_every_release_hit_in_one_process(project, tmp_path):
     pytest.importorskip("pocl_binary_distribution")
-    site = project.as_installed()
+    site, environment = project.as_installed(), Environment(tmp_path / "venv")
     for path in DATA.glob("*/*.whl"):
         with zipfile.ZipFile(path) as wheel:
-            wheel.extractall(site.root)
+            wheel.extractall(environment.packages)
     # Releases 0.1 and 0.3 were frozen with binaries for Oclgrind, and the others for x86-64-v3.
     code = as_the_builders_cpu("release-0.3", "_clkernels_pack_pack_of_0_3._clkernels")
     code += f"""
-import site, released._clkernels.identity
+import released._clkernels.identity
 released._clkernels.identity._cpu_features = lambda device: {FEATURES_OF_0_1!r}
 released._clkernels.kernels.intercept()
 kernels.intercept()
-site.addsitedir({str(site.root)!r})
 (simulator,) = [cl.Context(one.get_devices()) for one in cl.get_platforms() if "grind" in one.name]
 programs = [
     cl.Program(simulator, released._clkernels.kernels.source("k")).build(),
@@ -168,7 +167,8 @@ programs = [
 ]
 show([outcome(program) for program in programs])"""
     env = installed.variables("oclgrind")
-    assert site.python(code, env=env).value == [(n, "binary") for n in (1, 7, 3, 4, 42)]
+    found = site.python(code, env=env, python=[environment.python]).value
+    assert found == [(value, "binary") for value in (1, 7, 3, 4, 42)]
 
 
 @pytest.mark.parametrize("order", ["kernels, old", "old, kernels"])
