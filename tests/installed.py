@@ -65,8 +65,12 @@ def emulator(cpu):
 
 def nvidia_compiler():
     """The variable that names NVIDIA's compiler library."""
-    found = next(Path(FOLDER, "nvidia").rglob("libnvidia-nvvm.so.4"), None) if FOLDER else None
-    return {"CLKERNELS_NVIDIA_COMPILER": found or missing("NVIDIA's compiler library")}
+    return {"CLKERNELS_NVIDIA_COMPILER": compilers() / "nvidia/cuda-compat/libnvidia-nvvm.so.4"}
+
+
+def compilers():
+    """The folder into which `clkernels compilers install` has fetched every compiler."""
+    return Path(FOLDER or missing("the folder of fetched compilers"), "compilers")
 
 
 @cache

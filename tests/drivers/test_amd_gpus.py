@@ -290,4 +290,4 @@ def test_without_the_runtime_the_warning_has_the_remedy(project):
     env = NO_DEVICES | {"CLKERNELS_TARGETS": "amd", "OCL_ICD_VENDORS": project.scratch()}
     message = project.cli("build", env=env).stderr
     assert "warning: cannot build for amd: ROCm's OpenCL platform was not found" in message
-    assert "rocm-opencl-icd" in message
+    assert "clkernels compilers install amd" in message

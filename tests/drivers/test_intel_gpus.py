@@ -373,5 +373,6 @@ def test_without_a_usable_ocloc_the_warning_has_the_remedy(project, ocloc, cause
     env = NO_DEVICES | {"CLKERNELS_TARGETS": "intel", "CLKERNELS_INTEL_COMPILER": path}
     message = project.cli("build", env=env).stderr
     assert all(
-        part in message for part in ("warning: cannot build for intel", cause, "intel-ocloc")
+        part in message
+        for part in ("warning: cannot build for intel", cause, "clkernels compilers install intel")
     )

@@ -64,7 +64,6 @@ def chosen(site, capability, driver, system="linux"):
         ("12.1", "580.1", "cubin sm_120"),
         ("11.0", "580.1", "ptx sm_60"),
         ("9.0", "575.57", "ptx sm_60"),
-        ("8.6", "535.54", "ptx sm_60"),
         ("8.6", "530.30", None),
         ("8.6", "unknown", None),
         ("6.0", "580.1", "cubin sm_60"),
@@ -74,6 +73,17 @@ def chosen(site, capability, driver, system="linux"):
 def test_which_card_gets_what(site, capability, driver, expected):
     assert chosen(site, capability, driver) == expected
     assert chosen(site, capability, driver, "win32") is None
+
+
+def library_release():
+    """That of the oldest library which conda-forge has, such as 535."""
+    library = installed.nvidia_compiler()["CLKERNELS_NVIDIA_COMPILER"].resolve()
+    return int(library.name.split(".")[2])
+
+
+def test_ptx_needs_a_driver_as_new_as_the_library(site):
+    assert chosen(site, "8.6", f"{library_release()}.1") == "ptx sm_60"
+    assert chosen(site, "8.6", f"{library_release() - 1}.1") is None
 
 
 def test_ten_cubins_and_one_ptx_with_real_doubles(site):
@@ -93,7 +103,7 @@ def test_the_build_and_inspect_end_by_saying_whom_it_serves(site):
             r"  NVIDIA sm_60 to sm_120, Linux, driver 580 or later: machine code \(untried\), .*B",
             cubins,
         )
-        assert "sm_60 and later, Linux, driver 535 or later: PTX (untried)" in ptx
+        assert f"sm_60 and later, Linux, driver {library_release()} or later: PTX (untried)" in ptx
         assert rest == "  all other machines: source"
     assert "no binary fits a device here" in site.cli("inspect", "pkg", "--load").stderr
     assert site.python("show(kernels.origin(kernels.program('k', ctx)).kind)").value == "source"
@@ -160,7 +170,12 @@ def test_without_the_library_the_message_says_how_to_get_it(project, library):
     env = NO_DEVICES | {"CLKERNELS_TARGETS": "nvidia", "CLKERNELS_NVIDIA_COMPILER": library}
     message = project.cli("build", env=env).stderr
     assert all(
-        part in message for part in ("warning: cannot build for nvidia", "libnvidia-nvvm4", library)
+        part in message
+        for part in (
+            "warning: cannot build for nvidia",
+            "clkernels compilers install nvidia",
+            library,
+        )
     )
     project.cli("check", env=env | {"CLKERNELS_REQUIRE_BINARIES": "1"}, status=1)
 
