@@ -36,7 +36,7 @@ def review(
         *_missing_binaries(plan, results, prebuilt),
         *(str(gap) for gap in available.gaps if not gap.is_filled_by(names)),
     ]
-    if config.uses_devices and not available.devices:
+    if config.uses_devices and not available.devices and not available.replaced:
         if available.targets or prebuilt:
             rest = "binaries for its targets" if available.targets else "prebuilt binaries"
             warnings.append(f"{no_device(config, available)} This bundle has {rest} only.")

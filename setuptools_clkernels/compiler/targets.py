@@ -36,6 +36,7 @@ class Compilers:
     on_devices: list[OnDevice]
     for_targets: list[Compiler] = field(default_factory=list)
     unmade: list[CannotMake] = field(default_factory=list)
+    replaced: list[OnDevice] = field(default_factory=list)  # selected, but a target has their code
 
     @property
     def compilers(self) -> list[Compiler]:
@@ -52,16 +53,18 @@ class Compilers:
 
     @property
     def warnings(self) -> list[str]:
-        return [*self.device_list.warnings, *(one.fault for one in self.on_devices if one.fault)]
+        faults = [one.fault for one in self.on_devices if one.fault]
+        unused = [str(one) for one in self.unmade if not one.is_gap]
+        return [*self.device_list.warnings, *faults, *unused]
 
     @property
     def gaps(self) -> list[CannotMake]:
         """Return the named targets that have no compiler, or a broken one."""
-        return self.unmade + [
-            CannotMake([compiler.target.name], compiler.fault)
-            for compiler in self.for_targets
-            if compiler.fault
-        ]
+        gaps = [one for one in self.unmade if one.is_gap]
+        for compiler in self.for_targets:
+            if compiler.fault:
+                gaps.append(CannotMake([compiler.target.name], compiler.fault))
+        return gaps
 
 
 def toolchain_of(driver: Driver | None) -> Toolchain:
@@ -112,8 +115,8 @@ def find_compilers(workspace: Workspace, config: Config) -> Compilers:
     selected = devices.distinct(
         device for device in device_list.devices if device.is_selected(config.devices)
     )
-    available = Compilers(device_list, [on_device(device, config) for device in selected])
-    context = ToolchainContext(config, workspace, available.on_devices, seconds)
+    available = Compilers(device_list, [])
+    context = ToolchainContext(config, workspace, device_list.devices, seconds)
     for toolchain in TOOLCHAINS:
         names = [
             name for name in config.targets if toolchain_of(driver_of_target(name)) is toolchain
@@ -125,4 +128,10 @@ def find_compilers(workspace: Workspace, config: Config) -> Compilers:
                 available.unmade.append(found)
             else:
                 available.for_targets.append(found)
+    for device in selected:
+        compiler = on_device(device, config)
+        if any(one.replaces(compiler) for one in available.for_targets):
+            available.replaced.append(compiler)
+        else:
+            available.on_devices.append(compiler)
     return available

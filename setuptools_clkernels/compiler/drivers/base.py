@@ -25,6 +25,7 @@ class CannotMake(Exception):
         """Prebuilt bundles were built for all of `family` if they have one of the sets `signs`."""
         super().__init__(f"cannot build for {', '.join(targets)}: {remedy}")
         self.targets, self._family, self._signs = targets, family, signs
+        self.is_gap = True  # if false, other compilers make these targets, and this only warns
 
     def is_filled_by(self, prebuilt: set[str]) -> bool:
         """Return whether prebuilt bundles with the targets of these names fill the gap."""
@@ -59,6 +60,10 @@ class Compiler(ABC):
     def extra_cache_key(self, program: Program) -> object:
         """Return extra data for the build cache's key, such as the compiler's hash."""
         return None
+
+    def replaces(self, other: "Compiler") -> bool:
+        """Return whether this compiler makes the other's machine code, for as many machines."""
+        return False
 
     def machine_code(self, binary: bytes) -> bytes:
         """Return the part of a binary that two builds of the same code have in common."""

@@ -103,7 +103,7 @@ class ToolchainContext:
 
     config: Config
     workspace: Workspace
-    on_devices: Sequence[OnDevice]  # the compilers of the selected devices
+    devices: Sequence[Device]  # all of this machine's, unless the table selects none
     probe_seconds: float  # how long a driver or a tool may take to answer
 
 

@@ -1,15 +1,14 @@
 """Runs in a worker, and installs packages of conda-forge with py-rattler."""
 
 import asyncio
+import importlib
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
 
 def open_rattler() -> ModuleType:
-    import rattler
-
-    return rattler
+    return importlib.import_module("rattler")
 
 
 def install(rattler: ModuleType, packages: Sequence[str], folder: str, home: str) -> str:

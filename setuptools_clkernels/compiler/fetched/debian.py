@@ -66,7 +66,8 @@ def unpack(job: Job, files: Sequence[Path], folder: Path) -> dict[str, str]:
         package, version, _ = unquote(file.name).split("_")
         versions[package] = version.rpartition(":")[2].rsplit("-", 1)[0]
         root = folder / C_LIBRARY if package in _C_LIBRARY_PACKAGES else folder
-        job.run(["dpkg", "--extract", str(file), str(root)], "dpkg")
+        if not package.startswith("libssl"):  # no compiler loads it, and Python needs its own
+            job.run(["dpkg", "--extract", str(file), str(root)], "dpkg")
         file.unlink()
     return versions
 
@@ -79,10 +80,10 @@ def _mirror(job: Job) -> str:
         system = platform.freedesktop_os_release()
         query = ["apt-get", "indextargets", "--no-release-info", "Component: main"]
         listed = job.run([*query, "--format", "$(RELEASE) $(REPO_URI)"], "apt")
-        for suite in (system.get("VERSION_CODENAME"), "sid", "unstable", "testing", "stable"):
-            for line in listed.splitlines():
-                if system["ID"] == "debian" and line.startswith(f"{suite} "):
-                    return line.split()[1]
+        sources = [line.split() for line in listed.splitlines() if "security" not in line]
+        own = [source for source in sources if source[0] == system.get("VERSION_CODENAME")]
+        if sources and system["ID"] == "debian":
+            return (own or sources)[0][1]  # sid's sources don't have its code name
     raise NoApt(
         "it comes from Debian, and this system has no apt with Debian's keys and a mirror. Run "
         "this on Debian, as in a container, or on Ubuntu install debian-archive-keyring and set "

@@ -28,8 +28,6 @@ from .catalogue import Source
 
 Say = Callable[[str], None]
 _STAGING = re.compile(r"\.clkernels-[0-9a-f]{12}")  # as `Workspace.temporary_folder` names it
-# The loader splits its search path at the first two, and PoCL its compiler's options at the rest.
-_UNUSABLE_IN_PATH = re.compile(r"""[:;\s"']""")
 
 
 @dataclass(frozen=True)
@@ -132,8 +130,8 @@ def _install(workspace: Workspace, source: Source, staging: Path) -> None:
     home, folder = store.folder() / source.name, staging / "files"
     if os.path.lexists(home):
         raise Error(f"{home} is in the way, and has no record of ours. Move it, or delete it.")
-    if unusable := _UNUSABLE_IN_PATH.search(str(home)):
-        problem = f"it can't work in {home}, whose path has {unusable[0]!r}"
+    if re.search("[:;]", str(home)):
+        problem = f"{home} has a ':' or ';', which a path to libraries can't have"
         raise Error(f"{problem}. Set {store.VARIABLE} to another folder.")
     folder.mkdir(parents=True)
     with Job(workspace, math.inf, staging) as job:

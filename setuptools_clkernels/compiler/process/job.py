@@ -176,6 +176,8 @@ class Job:
             what += f"; no space is left on the disk of {self._parent or tempfile.gettempdir()}"
         elif re.search("[Ll]inking|linker", output) and not shutil.which("ld"):
             what += "; PoCL needs the linker `ld` on PATH, so install binutils"
+        elif "cannot find -l" in output:
+            what += "; this PoCL links against the C compiler's libraries, so install gcc"
         elif "compiled using NumPy 1.x" in output:
             what += "; this pyopencl was built for numpy 1, but numpy 2 is installed"
             what += ", so upgrade pyopencl"

@@ -14,16 +14,19 @@ from ....runtime.drivers.pocl.archive import UnknownFormat
 from ....runtime.drivers.pocl.library import ARMV8, CLASS_FEATURES, HASWELL, SKYLAKE_AVX512, covers
 from ....settings.config import Config
 from ... import devices
+from ...fetched import store
 from ...process.job import Call, Job, JobFailed
 from ...process.worker import Kernel
 from ...process.workspace import Workspace
 from .. import opencl_worker
 from ..base import CannotMake, Compiler
 from ..general import Toolchain, ToolchainContext
+from . import builds
 from .compiler import PoCL
 from .worker import LIBRARY_IN_TREE, open_context_as
 
 _BUILT_INS = {HASWELL: "avx2", SKYLAKE_AVX512: "avx512"}  # as PoCL names its libraries of them
+_BUILD = ("driver", "driver version", "LLVM version")  # fields of an identity
 
 
 class PoCLToolchain(Toolchain):
@@ -32,19 +35,17 @@ class PoCLToolchain(Toolchain):
     def for_targets(
         self, names: Sequence[str], context: ToolchainContext
     ) -> Iterator[Compiler | CannotMake]:
-        natives = [compiler for compiler in context.on_devices if isinstance(compiler, PoCL)]
+        found, faults = builds.find(context)
+        if faults:
+            yield CannotMake(names, "\n".join(faults))
+        elif not found:
+            remedy = (
+                f'{store.how_to_fetch("pocl")} For PyPI\'s, require "setuptools-clkernels[pocl]".'
+            )
+            yield CannotMake(names, f"no PoCL was found. {remedy}")
+        natives = [PoCL(device, context.config) for device in found]
         for name in names:
-            if not natives:
-                yield CannotMake(
-                    [name],
-                    "no PoCL is among the selected devices. `devices` or CLKERNELS_DEVICES must "
-                    'select one. If there is none, require "setuptools-clkernels[pocl]".',
-                )
-            for native in natives:
-                try:
-                    yield _compiler_for(context, native, name)
-                except CannotMake as gap:
-                    yield gap
+            yield from _one_for_each_release(context, natives, name)
 
     def build_settings(self, program: Program, target: Target, config: Config) -> object:
         return [sorted(program.launches), program.jit and TARGET not in target.identity]
@@ -69,6 +70,15 @@ class PoCLForClass(PoCL):
         self.name = self.family = target.name
         self.target, self.finder = target, native.finder
 
+    def replaces(self, other: Compiler) -> bool:
+        if not isinstance(other, PoCL):
+            return False
+        ours, theirs = self.target.identity, other.target.identity
+        cpu = rules.TARGETS[ours[TARGET]][0]
+        same_build = all(ours[field] == theirs[field] for field in _BUILD)
+        its_cpu = theirs["CPU target"].removeprefix(f"{ours['CPU target']}-")
+        return same_build and theirs.get(rules.PATCHED_CPU, its_cpu) == cpu
+
     def keeps_ir(self, program: Program) -> bool:
         return False
 
@@ -83,6 +93,30 @@ class PoCLForClass(PoCL):
         return super().load(job, patched, options)
 
 
+def _one_for_each_release(
+    context: ToolchainContext, natives: Sequence[PoCL], name: str
+) -> Iterator[Compiler | CannotMake]:
+    """Yield a compiler for the target from the first PoCL of each release that can make it."""
+    compilers, failures = {}, {}
+    for native in natives:
+        release = release_of(native.device.identity["driver version"])
+        if release not in compilers:
+            try:
+                compilers[release] = _compiler_for(context, native, name)
+            except CannotMake as failure:
+                failures[release] = failure
+    yield from compilers.values()
+    for release, unmade in failures.items():
+        if release not in compilers:
+            # A machine may happen to have a PoCL that nobody meant to build with.
+            unmade.is_gap = not compilers or bool(store.find(f"pocl-{release}"))
+            yield unmade
+
+
+def release_of(v):
+    return re.match(r"\d+\.\d+", v)[0]
+
+
 def _compiler_for(context: ToolchainContext, native: PoCL, name: str) -> PoCLForClass:
     workspace, seconds = context.workspace, context.probe_seconds
     device, (cpu, needs) = native.device, rules.TARGETS[name]
@@ -94,7 +128,7 @@ def _compiler_for(context: ToolchainContext, native: PoCL, name: str) -> PoCLFor
     if not covers(cpu, identity["CPU features"].split()):
         raise CannotMake([name], f"this CPU lacks {needs}. Build on one that has it.")
     built = {
-        **{field: identity[field] for field in ("driver", "driver version", "LLVM version")},
+        **{field: identity[field] for field in _BUILD},
         TARGET: name,
         "CPU target": without_cpu[0],
         "CPU features": features,
@@ -115,13 +149,13 @@ def _compiler_for(context: ToolchainContext, native: PoCL, name: str) -> PoCLFor
     expected = {**identity, "CPU target": f"{without_cpu[0]}-{cpu}"}
     try:
         # A PoCL that doesn't know the variable ignores it silently, so see what it made of it.
-        found = [one.identity for one in devices.listed(workspace, seconds, compiler.variables)]
+        found = devices.listed(workspace, seconds, compiler.variables, device.python)
     except JobFailed as failure:
         raise CannotMake(
             [name], f"{pocl} fails when it is asked for another CPU: {failure}"
         ) from None
-    if expected not in found:
-        remedy = "Use the PoCL of PyPI, Debian, Ubuntu 24.04 or conda-forge."
+    if expected not in [one.identity for one in found]:
+        remedy = store.how_to_fetch("pocl")
         raise CannotMake([name], f"{pocl} compiles only for the CPU that it runs on. {remedy}")
     compiler.opening = Call(opencl_worker.open_context, identity=expected)
     return compiler
