@@ -12,6 +12,7 @@ from . import (
     example,
     intel,
     nvidia,
+    other_pocls,
     packs,
     pocl_cache,
 )
@@ -23,6 +24,7 @@ BENCHMARKS = {
     "corpus": corpus.run,
     "misses": packs.misses,
     "cpu-target": cpu_target.run,
+    "other-pocls": other_pocls.run,
     "nvidia-build": nvidia.build,
     "nvidia-run": nvidia.run,
     "nvidia-packs": nvidia.libraries,

@@ -2,13 +2,17 @@
 
 import json
 import os
+import shlex
 import shutil
+import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import pytest
 from support import CLKERNELS, run
+
+from setuptools_clkernels.runtime.drivers.pocl.archive import is_tested
 
 FOLDER = os.environ.get("TEST_DRIVERS_DIR")  # when it is set, a missing driver is a failure
 SYSTEM = {name: os.environ.get(name) for name in ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES")}
@@ -25,6 +29,13 @@ ALL = {
 # These are like 7.1 in most things, so only the tests of PoCL's own ways use them.
 MORE = {"pocl-5.0": ("PoCL 5.0", '"5.0'), "pocl-6.0": ("PoCL 6.0", '"6.0')}
 POCLS = ["embedded", "pocl-3.1", "pocl-5.0", "pocl-6.0", "pocl-7.1"]
+# Other builds of those releases, which only run what the fetched PoCLs have compiled.
+OTHER_BUILDS = {
+    "conda-pocl-3.1": ("PoCL 3.1", '"3.1"'),
+    "trixie": ("+debian", '"6.0+debian"'),
+    "sid": ("+debian", "+debian"),
+}
+SUITES = ("trixie", "sid")  # of Debian, whose PoCLs need their own C library
 
 
 @dataclass
@@ -32,6 +43,7 @@ class Driver:
     name: str
     env: dict  # makes builds compile for this driver alone, and scripts run on it
     identity: dict
+    python: list  # starts a script that can load it
 
     @property
     def is_pocl(self):
@@ -52,6 +64,8 @@ def variables(name):
         return {"embedded": {}, "nvidia": {**SYSTEM, "CUDA_CACHE_DISABLE": "1"}}[name]
     if not FOLDER:
         missing(name)
+    if name in SUITES:
+        return {}
     extra = {
         "intel": {"LD_LIBRARY_PATH": Path(FOLDER, "intel", "lib")},
         "rusticl": {"LP_CL": "1", "RUSTICL_ENABLE": "llvmpipe"},
@@ -73,21 +87,29 @@ def compilers():
     return Path(FOLDER or missing("the folder of fetched compilers"), "compilers")
 
 
+def launcher(name):
+    return [str(Path(FOLDER, name, "with-pocl"))] if name in SUITES else []
+
+
 @cache
 def listed(name):
-    return json.loads(run(*CLKERNELS, "devices", "--json", env=variables(name)).stdout)
+    env, options = variables(name), ["--json", "--launcher", shlex.join(launcher(name))]
+    return json.loads(run(*CLKERNELS, "devices", *options, env=env).stdout)
 
 
 def find(name):
-    platform, mark = (ALL | MORE)[name]
+    platform, mark = (ALL | MORE | OTHER_BUILDS)[name]
     env = variables(name)
     for device in listed(name):
         if mark in json.dumps(device["identity"]):
+            if name == "sid" and not is_tested(device["identity"]["driver version"]):
+                pytest.skip("sid has moved on to a release of PoCL that was not tested")
             pattern = device["name"].replace(",", "?")
             return Driver(
                 name,
                 {**env, "TEST_DRIVER": platform, "CLKERNELS_DEVICES": pattern},
                 device["identity"],
+                [*launcher(name), sys.executable],
             )
     if name == "nvidia":
         pytest.skip("no NVIDIA GPU")

@@ -149,7 +149,7 @@ def supported_hardware(manifest: Manifest) -> list[SupportedHardware]:
         for binary in binaries:
             if not binary.withdrawn:
                 toolchain = toolchain_of(driver_of(binary.target.identity))
-                groups[toolchain.describe_support(binary.target, binary.tier)].append(binary)
+                groups[toolchain.describe_support(binary)].append(binary)
     found = []
     for (machines, gets), binaries in groups.items():
         toolchain = toolchain_of(driver_of(binaries[0].target.identity))
@@ -157,4 +157,4 @@ def supported_hardware(manifest: Manifest) -> list[SupportedHardware]:
         programs = len({one.key for one in binaries})
         size = sum(one.file.size for one in binaries)
         found.append(SupportedHardware(machines.replace("{}", models), gets, programs, size))
-    return sorted(found, key=lambda one: (one.machines.split()[0], one.gets.lower()))
+    return sorted(found, key=lambda one: (one.machines.split()[0], one.gets.lower(), one.machines))

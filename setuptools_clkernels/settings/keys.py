@@ -12,11 +12,10 @@ from ..runtime.source.limits import reads_files
 from ..runtime.source.variants import spell
 from ..runtime.wording import suggest
 from .config import EVERY_KERNEL, Launch
-from .targets import DRIVERS, driver_of_target
+from .targets import TARGET_NAMES, driver_of_target
 
 _MACRO = "[A-Za-z_][A-Za-z0-9_]*"
 _REQUIREMENT = r"images|(cl|cles)_\w+"
-_TARGETS = [name for driver in DRIVERS for name in driver.target_names]
 
 
 class Kind(NamedTuple):
@@ -47,7 +46,7 @@ def checked_targets(key: str, names: Iterable[str]) -> tuple[str, ...]:
     found.pop("none", None)
     for name in found:
         if not driver_of_target(name):
-            hint = f"{suggest(name, _TARGETS)}. The targets are {', '.join(_TARGETS)}."
+            hint = f"{suggest(name, TARGET_NAMES)}. The targets are {', '.join(TARGET_NAMES)}."
             raise ConfigError(key, f'unknown target "{name}"{hint}')
     return tuple(found)
 
@@ -196,7 +195,7 @@ def _matching(pattern: str) -> dict[str, Any]:
 
 def _target_pattern() -> str:
     """Match the drivers' targets, with any model number: drivers accept more than they list."""
-    patterns = [re.sub(r"\d{2,}(?=[a-z]?$)", "[1-9][0-9]+", name) for name in _TARGETS]
+    patterns = [re.sub(r"\d{2,}(?=[a-z]?$)", "[1-9][0-9]+", name) for name in TARGET_NAMES]
     return "|".join(["none", *sorted(set(patterns))])
 
 

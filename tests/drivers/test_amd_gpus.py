@@ -15,7 +15,7 @@ import pytest
 from support import DATA, NO_DEVICES, Project, kernel
 
 from setuptools_clkernels.observe import profiles
-from setuptools_clkernels.runtime.drivers.amd import PROCESSORS
+from setuptools_clkernels.settings.targets import PROCESSORS
 
 OLD, NEW = "amd-gpu-5.7", "amd-gpu"
 # Its code shows the macros in which an offline device differs from a card, and its line numbers.
@@ -97,7 +97,8 @@ def test_amd_gives_each_card_the_code_that_it_would_compile(by_new):
     targets = by_new.manifest()["devices"].values()
     built = [name for name in PROCESSORS if any(one["name"] == name for one in targets)]
     assert all(name in built or name in by_new.built.stderr for name in PROCESSORS)
-    summary = f"AMD {', '.join(built)}, Linux, ROCm: machine code (it has not run on a card)"
+    machines = f"AMD {', '.join(built)}, Linux, ROCm 5.5 or later"
+    summary = f"{machines}: machine code (it has not run on a card)"
     assert summary in by_new.built.stdout
     for card in ("gfx90a", "gfx942", "gfx1030", "gfx1201"):
         assert compared(by_new, card, NEW) == ["same code"], card

@@ -18,8 +18,9 @@ from setuptools_clkernels.compiler.process.job import clean_environment
 from setuptools_clkernels.observe import profiles
 from setuptools_clkernels.runtime.declared import Variant
 from setuptools_clkernels.runtime.drivers.base import DeviceInfo
-from setuptools_clkernels.runtime.drivers.intel import FAMILIES, IntelGpu
+from setuptools_clkernels.runtime.drivers.intel import IntelGpu
 from setuptools_clkernels.runtime.reader import Bundle
+from setuptools_clkernels.settings.targets import FAMILIES
 
 # By IP version: a card's PCI id and revision.
 CARDS = {
@@ -123,7 +124,7 @@ def test_the_summary_says_what_goes_without_and_that_nothing_has_run(site):
     (line,) = [line for line in site.built.stderr.splitlines() if "doubles" in line]
     assert line.startswith("warning: features on intel-dg1, intel-dg2")
     lines = [line.partition(":")[0].strip() for line in site.built.stdout.splitlines()]
-    families = "tgl, rkl, adl, dg1, dg2, pvc, mtl, arl, bmg, lnl"
+    families = "tgl, rkl, adl, dg1, dg2, pvc, mtl, arl, bmg, lnl (from driver 24.48)"
     assert f"Intel {families}, Linux, driver 24.45 or later" in lines
     assert "Intel ptl, Linux, driver 25.44 or later" in lines
     assert "it has not run on a card" in site.built.stdout

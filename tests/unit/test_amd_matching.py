@@ -4,9 +4,9 @@ import pytest
 
 from setuptools_clkernels.compiler.drivers.amd.targets import Runtime
 from setuptools_clkernels.observe import profiles
-from setuptools_clkernels.runtime.drivers.amd import PROCESSORS, AmdGpu
+from setuptools_clkernels.runtime.drivers.amd import AmdGpu
 from setuptools_clkernels.runtime.explain import differences
-from setuptools_clkernels.settings.targets import driver_of_target
+from setuptools_clkernels.settings.targets import PROCESSORS, driver_of_target
 
 OFFLINE = Runtime([], "3581.0 (HSA,LC) [Offline]", [], "")
 MI210 = "gfx90a:sramecc+:xnack-"

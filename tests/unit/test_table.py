@@ -12,7 +12,7 @@ from setuptools_clkernels.plan.kernel_names import check_kernel_names
 from setuptools_clkernels.plan.planner import make_plan
 from setuptools_clkernels.settings.config import Launch
 from setuptools_clkernels.settings.schema import load_schema
-from setuptools_clkernels.settings.targets import DRIVERS
+from setuptools_clkernels.settings.targets import TARGET_NAMES
 
 FILES = 'files = ["pkg/*.cl"]\n'
 PROGRAM = FILES + "[tool.clkernels.programs.k]\n"
@@ -223,7 +223,7 @@ def test_the_schema_file_is_the_generated_one():
 
 def test_the_schema_accepts_every_drivers_targets():
     pattern = load_schema()["properties"]["targets"]["anyOf"][0]["pattern"]
-    names = [name for driver in DRIVERS for name in driver.target_names]
+    names = TARGET_NAMES
     assert all(re.match(pattern, name) for name in [*names, "sm_130", "none"])
     assert not any(re.match(pattern, name) for name in ["nvida", "sm_90a", "x86-64-v9"])
 

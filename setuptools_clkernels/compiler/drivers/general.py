@@ -6,7 +6,7 @@ from typing import Any
 
 from ...plan.programs import Program
 from ...runtime.drivers.base import Driver, Target
-from ...runtime.manifest import checksum
+from ...runtime.manifest import Binary, checksum
 from ...settings.config import Config
 from ..devices import Device
 from ..process.job import Call, Job, JobFailed
@@ -123,8 +123,9 @@ class Toolchain:
         """Return the settings that shape a binary, as JSON can hold them."""
         return None
 
-    def describe_support(self, target: Target, tier: str) -> tuple[str, str]:
+    def describe_support(self, binary: Binary) -> tuple[str, str]:
         """Say which machines a binary serves, and what they get. "{}" stands for `models()`."""
+        target = binary.target
         machines = f"{target.platform} {target.identity.get('driver version')}, {target.name}"
         return machines, "the driver's own binary"
 

@@ -11,10 +11,12 @@ from ...errors import BuildError
 from ...plan.programs import Program
 from ...runtime.drivers import intel
 from ...runtime.drivers.base import TARGET, Target, version
-from ...runtime.drivers.intel import FAMILIES, IP, IntelGpu
+from ...runtime.drivers.intel import IP, IntelGpu
+from ...runtime.manifest import Binary
 from ...runtime.source.directives import code_of
 from ...runtime.source.keys import is_plain
 from ...settings.config import Config
+from ...settings.targets import FAMILIES
 from ..fetched import store
 from ..process.job import Job, JobFailed, TimedOut
 from ..process.worker import EXPORT, SOURCE, DoesNotCompile, Kernel
@@ -30,7 +32,7 @@ REMEDY = (
 # The runtime compiles a bindless binary again from its IR. Without IR it must use the machine code:
 # https://github.com/intel/compute-runtime/blob/e37c60bf2ad4/opencl/source/program/program.cpp#L291
 _MACHINE_CODE_ONLY = ("-stateful_address_mode", "bindful", "-exclude_ir")
-_HAS_DOUBLES_AND_IMAGES = FAMILIES["mtl"][0]
+_HAS_DOUBLES_AND_IMAGES, _LUNAR_LAKE = FAMILIES["mtl"][0], "20.4.4"  # IP versions
 # Whether these macros are defined depends on the user's driver, so ocloc can't know it.
 _DRIVERS_MACRO = re.compile(
     r"""\b(
@@ -79,16 +81,19 @@ class IntelToolchain(Toolchain):
                 remedy = f"it needs ocloc {needed} or later, and this one calls itself {release}."
                 yield CannotMake([f"intel-{family}"], remedy)
 
-    def describe_support(self, target: Target, tier: str) -> tuple[str, str]:
-        if TARGET not in target.identity:
-            return super().describe_support(target, tier)
-        drivers = intel.oldest_driver(target.identity, target.identity.get(IP, ""))
+    def describe_support(self, binary: Binary) -> tuple[str, str]:
+        built = binary.target.identity
+        if TARGET not in built:
+            return super().describe_support(binary)
+        drivers = intel.oldest_driver(built, built.get(IP, ""))
         machines = f"Intel {{}}, Linux, driver {intel.release_name(drivers)} or later"
         return machines, "machine code (it has not run on a card)"
 
     def models(self, targets: Sequence[Target], tier: str) -> str:
         present = {target.identity.get(IP) for target in targets}
-        return ", ".join(family for family, ips in FAMILIES.items() if present.issuperset(ips))
+        names = ", ".join(family for family, ips in FAMILIES.items() if present.issuperset(ips))
+        since = intel.release_name(intel.SERVED_SINCE[_LUNAR_LAKE])
+        return names.replace("lnl", f"lnl (from driver {since})")
 
 
 def _find_ocloc(job: Job) -> tuple[list[str], str]:

@@ -19,10 +19,9 @@ class Source:
     notice: str = ""
 
 
-# Whose users run each release of PoCL, of those that a CPU target can be built with.
+# Whose users run each release of PoCL, of those that can be fetched.
 POCL_USERS = {
-    "3.0": "PyPI",
-    "3.1": "Debian 12",
+    "3.1": "Debian 12, conda-forge",
     "5.0": "Ubuntu 24.04, conda-forge",
     "6.0": "Debian 13, conda-forge",
     "7.1": "Debian sid, conda-forge",

@@ -26,7 +26,11 @@ worker_log = logging.getLogger("setuptools_clkernels.workers")
 _STRAY = re.compile(
     "PYOPENCL_.*|NPY_(DIS|EN)ABLE_CPU.*|CPATH|C_INCLUDE_PATH|CCC_OVERRIDE_OPTIONS|CLKERNELS_NOTES|"
     "LD_RUN_PATH|"  # which the linker would write into PoCL's libraries
-    + "|".join(driver.builder_variables for driver in DRIVERS if driver.builder_variables)
+    "CUDA_FORCE_.*|PTXAS_.*|AMD_OCL_.*|AMD_COMGR_.*|GPU_MAX_WORKGROUP_SIZE|CL_CONFIG_.*|"
+    "OCLGRIND_.*|CLOVER_.*|"
+    # Of PoCL's they keep those that say which devices exist, or that it needs in order to compile.
+    "POCL_(?!(DEVICES|KERNELLIB_NAME|LLVM_CPU_NAME|MAX_PTHREAD_COUNT|CPU_MAX_CU_COUNT"
+    "|CUDA_TOOLKIT_PATH|PATH_.*|ARGS_.*|.*_PARAMETERS)$).*"
 )
 _WORKER_VARIABLES = {
     "PYOPENCL_NO_CACHE": "1",

@@ -43,8 +43,8 @@ def identify(device: ClDevice) -> Identity:
 
 
 def describe(device: ClDevice) -> DeviceInfo:
-    """Return all that a lookup needs to know of `device`. Images count as an extension."""
-    extensions = set(device.extensions.split())
+    """Return all that a lookup needs to know of `device`. Its extensions include features."""
+    extensions = {*device.extensions.split(), *_driver_of_platform(device).features(device)}
     if device.image_support:
         extensions.add("images")
     name, platform = device.name.strip(), device.platform.name

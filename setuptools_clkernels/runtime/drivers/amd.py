@@ -6,12 +6,6 @@ import sys
 from .base import TARGET, ClDevice, Identity, version
 from .general import ComparingDriver, names_and_versions
 
-# What the target "amd" stands for: Instinct from gfx908, and Radeon and the APUs from gfx1030.
-PROCESSORS = (
-    *("gfx908", "gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1031", "gfx1032", "gfx1033"),
-    *("gfx1034", "gfx1035", "gfx1036", "gfx1100", "gfx1101", "gfx1102", "gfx1103"),
-    *("gfx1150", "gfx1151", "gfx1152", "gfx1153", "gfx1200", "gfx1201"),
-)
 # The driver's version in ROCm 5.5. Earlier ones load our code objects, but read past a host buffer
 # at a launch: https://github.com/ROCm/ROCclr/commit/b2665ccc4
 _ROCM_5_5 = (3558,)
@@ -25,7 +19,6 @@ class AmdGpu(ComparingDriver):
 
     name, family = "AMD Accelerated Parallel Processing", "amd"
     platforms = (name,)
-    target_names = (family, *PROCESSORS)
     # From https://github.com/ROCm/clr/blob/rocm-6.2.2/rocclr/utils/flags.hpp. Empty ones mean 0.
     empty_code_variables = (
         *("GPU_ENABLE_WAVE32_MODE", "GPU_ENABLE_WGP_MODE", "GPU_ENABLE_LC"),
@@ -36,14 +29,10 @@ class AmdGpu(ComparingDriver):
         *("AMD_OCL_BUILD_OPTIONS", "AMD_OCL_LINK_OPTIONS"),  # each also with _APPEND
         *("AMD_OCL_SUBST_OBJFILE", "OCL_STUB_PROGRAMS", "AMD_COMGR_DRIVER_OPTIONS_APPEND"),
     )
-    builder_variables = "AMD_OCL_.*|AMD_COMGR_.*|GPU_MAX_WORKGROUP_SIZE"
 
     def identify(self, device: ClDevice) -> Identity:
         images = "yes" if device.image_support else "no"  # which decides __IMAGE_SUPPORT__
         return {**names_and_versions(device), "images": images, "system": sys.platform}
-
-    def has_target(self, name: str) -> bool:
-        return name == self.family or bool(re.fullmatch("gfx(9|1[0-9])[0-9][0-9a-f]", name))
 
     def mismatches(self, built: Identity, here: Identity, tier: str) -> dict[str, str]:
         if is_rocm(here) and version(here["driver version"].partition(" ")[0]) < _ROCM_5_5:

@@ -65,27 +65,25 @@ class Driver:
     name = ""  # as the field "driver" of an identity has it
     family = ""  # for a GPU: its name in `targets` and in `record --as`
     platforms: tuple[str, ...] = ()  # for a GPU: the names that its platform has had
-    target_names: tuple[str, ...] = ()  # those that messages suggest
     searches_working_directory = False  # for every kind of #include
     # Prefixes of the variables that change the driver's code. They cause a miss, and workers run
     # without them. Then come those of them that count even when they are empty.
     code_variables: tuple[str, ...] = ()
     empty_code_variables: tuple[str, ...] = ()
-    # A pattern for other variables that workers run without, as they may change a device's limits.
-    builder_variables = ""
 
     def identify(self, device: ClDevice) -> Identity:
         """Return the identity of a device of its platform. It is empty if it has no rules here."""
         return {}
+
+    def features(self, device: ClDevice) -> list[str]:
+        """Return what `objection` must know of a device, besides its extensions."""
+        return []
 
     def owns(self, identity: Identity) -> bool:
         return identity["driver"] == self.name
 
     def changes_code(self, variable: str) -> bool:
         return variable.startswith(self.code_variables)
-
-    def has_target(self, name: str) -> bool:
-        return name in self.target_names
 
     def prepare(self, device: ClDevice) -> None:
         """Work round the driver's faults before a build."""

@@ -17,7 +17,6 @@ class GeneralDriver(Driver):
         "CLOVER_EXTRA_",
         "CLOVER_DEVICE_CLC_VERSION_OVERRIDE",
     )
-    builder_variables = "OCLGRIND_.*|CLOVER_.*"
 
     def identify(self, device: ClDevice) -> Identity:
         # Binaries for two sets of extensions must not share an id, in a cache or in a merge.

@@ -12,21 +12,7 @@ IP, OLDEST_DRIVER = "IP version", "oldest driver"  # fields of an identity
 _RELEASE = "driver version"  # in a target's identity, this is the release of ocloc
 _IP_VERSION_QUERY, _DEVICE_ID_QUERY = 0x4250, 0x4251  # from cl_intel_device_attribute_query
 
-# The IP versions that each of the targets "intel-tgl" and so on is compiled for.
-FAMILIES = {
-    "tgl": ("12.0.0",),
-    "rkl": ("12.1.0",),
-    "adl": ("12.2.0", "12.3.0", "12.4.0"),
-    "dg1": ("12.10.0",),
-    "dg2": ("12.55.8",),
-    "pvc": ("12.60.7",),
-    "mtl": ("12.70.4",),
-    "arl": ("12.70.4", "12.74.4"),
-    "bmg": ("20.1.0",),
-    "lnl": ("20.1.0",),
-    "ptl": ("30.0.4",),
-}
-# The other IP versions that the runtime loads a binary on. See `compatibilityMapping` in
+# The other IP versions that the runtime loads each binary on. See `compatibilityMapping` in
 # https://github.com/intel/compute-runtime/blob/e37c60bf2ad4/third_party/aot_config_headers/platforms.h#L323
 _ALSO_SERVES = {
     "12.55.8": ("12.56.5", "12.57.0"),
@@ -59,7 +45,6 @@ class IntelCpu(GeneralDriver):
         "CL_CONFIG_CPU_FORCE_GLOBAL_MEM_SIZE",
         "CL_CONFIG_CPU_FORCE_MAX_MEM_ALLOC_SIZE",
     )
-    builder_variables = "CL_CONFIG_.*"
 
     def changes_code(self, variable: str) -> bool:
         return super().changes_code(variable) and not variable.startswith(self.harmless_variables)
@@ -68,7 +53,6 @@ class IntelCpu(GeneralDriver):
 class IntelGpu(ComparingDriver):
     name, family = "Intel(R) OpenCL Graphics", "intel"
     platforms = (name, "Intel(R) OpenCL HD Graphics")
-    target_names = (family, *(f"intel-{one}" for one in FAMILIES))
     searches_working_directory = True
     code_variables = (
         # The compiler reads these.

@@ -3,7 +3,6 @@
 A cubin is machine code for one architecture. PTX serves later ones too, but is compiled at load.
 """
 
-import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +10,6 @@ from typing import Any
 from .base import TARGET, ClDevice, Driver, Identity, version
 
 CUBIN, PTX = "cubin", "ptx"
-ARCHITECTURES = (60, 61, 70, 75, 80, 86, 89, 90, 100, 120)  # what the target "nvidia" stands for
 CAPABILITY, DRIVER = "compute capability", "driver version"  # fields of an identity
 # A target's identity has these fields instead of a driver's version.
 OLDEST_DRIVER = {CUBIN: "cubin from driver", PTX: "PTX from driver"}
@@ -19,17 +17,9 @@ OLDEST_DRIVER = {CUBIN: "cubin from driver", PTX: "PTX from driver"}
 _JETSONS = ("5.3", "6.2", "7.2", "8.7", "10.1", "11.0")
 
 
-def architecture(name: str) -> int | None:
-    """Return 86 for "sm_86", and None for any other kind of name."""
-    found = re.fullmatch(r"sm_([1-9][0-9]{1,2})", name)
-    return int(found[1]) if found else None
-
-
 class Nvidia(Driver):
     name, family = "NVIDIA", "nvidia"
     platforms = ("NVIDIA CUDA",)
-    target_names = (family, *(f"sm_{number}" for number in ARCHITECTURES))
-    builder_variables = "CUDA_FORCE_.*|PTXAS_.*"
 
     def identify(self, device: ClDevice) -> Identity:
         if "cl_nv_device_attribute_query" not in device.extensions:
@@ -41,9 +31,6 @@ class Nvidia(Driver):
             CAPABILITY: f"{major}.{minor}",
             "system": sys.platform,
         }
-
-    def has_target(self, name: str) -> bool:
-        return name == self.family or architecture(name) is not None
 
     def mismatches(self, built: Identity, here: Identity, tier: str) -> dict[str, str]:
         is_target = TARGET in built

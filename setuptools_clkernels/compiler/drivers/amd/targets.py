@@ -12,9 +12,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ....plan.programs import Program
-from ....runtime.drivers.amd import PROCESSORS, AmdGpu, is_rocm
+from ....runtime.drivers.amd import AmdGpu, is_rocm
 from ....runtime.drivers.base import TARGET, Target
+from ....runtime.manifest import Binary
 from ....settings.config import Config
+from ....settings.targets import PROCESSORS
 from ...devices import only_driver
 from ...fetched import store
 from ...process.job import Call, Job, JobFailed, Variables
@@ -196,11 +198,13 @@ class AmdToolchain(Toolchain):
             remedy = "Use a newer one." if store.find("amd") else store.how_to_fetch("amd")
             yield CannotMake(unknown, f"this ROCm does not know that hardware. {remedy}")
 
-    def describe_support(self, target: Target, tier: str) -> tuple[str, str]:
-        machines, gets = super().describe_support(target, tier)
-        if TARGET in target.identity:
+    def describe_support(self, binary: Binary) -> tuple[str, str]:
+        machines, gets = super().describe_support(binary)
+        if TARGET in binary.target.identity:
             gets = "machine code (it has not run on a card)"
-        return "AMD {}, Linux, ROCm" if is_rocm(target.identity) else machines, gets
+        if is_rocm(binary.target.identity):
+            machines = "AMD {}, Linux, ROCm 5.5 or later"
+        return machines, gets
 
     def models(self, targets: Sequence[Target], tier: str) -> str:
         names = {target.identity.get(TARGET, target.name) for target in targets}

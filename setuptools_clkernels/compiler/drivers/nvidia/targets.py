@@ -15,8 +15,10 @@ from ....errors import BuildError
 from ....plan.programs import Program
 from ....runtime.drivers import nvidia as rules
 from ....runtime.drivers.base import TARGET, Target
-from ....runtime.drivers.nvidia import ARCHITECTURES, CAPABILITY, CUBIN, OLDEST_DRIVER, PTX
+from ....runtime.drivers.nvidia import CAPABILITY, CUBIN, OLDEST_DRIVER, PTX
+from ....runtime.manifest import Binary
 from ....settings.config import Config
+from ....settings.targets import ARCHITECTURES, architecture_of
 from ...fetched import store
 from ...process.job import Call, Job, JobFailed
 from ...process.worker import DoesNotCompile, Kernel
@@ -81,7 +83,7 @@ class NvidiaToolchain(Toolchain):
         self, names: Sequence[str], context: ToolchainContext
     ) -> Iterator[Compiler | CannotMake]:
         config = context.config
-        named = set(filter(None, map(rules.architecture, names)))
+        named = set(filter(None, map(architecture_of, names)))
         wanted = named.union(ARCHITECTURES) if rules.Nvidia.family in names else named
         with Job(context.workspace, context.probe_seconds) as job:
             try:
@@ -112,8 +114,8 @@ class NvidiaToolchain(Toolchain):
     def build_settings(self, program: Program, target: Target, config: Config) -> object:
         return [config.cubin, ptxas.DRIVERS_ARGUMENTS]
 
-    def describe_support(self, target: Target, tier: str) -> tuple[str, str]:
-        built = target.identity
+    def describe_support(self, binary: Binary) -> tuple[str, str]:
+        built, tier = binary.target.identity, binary.tier
         system = built.get("system", "")
         system = {"linux": "Linux", "win32": "Windows"}.get(system, system)
         code = "PTX" if tier == PTX else "machine code"
@@ -129,7 +131,7 @@ class NvidiaToolchain(Toolchain):
     def models(self, targets: Sequence[Target], tier: str) -> str:
         capabilities = {target.identity.get(CAPABILITY, "") for target in targets}
         names = ("sm_" + one.replace(".", "") for one in capabilities)
-        numbers = sorted(rules.architecture(name) or 0 for name in names)
+        numbers = sorted(architecture_of(name) or 0 for name in names)
         first, last = numbers[0], numbers[-1]
         if tier == PTX:
             return f"sm_{first} and later"

@@ -5,28 +5,36 @@ It holds machine code alone. IR for one class, compiled on another, silently giv
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ....plan.programs import Program
 from ....runtime.drivers import pocl as rules
 from ....runtime.drivers.base import TARGET, Target
-from ....runtime.drivers.pocl.archive import UnknownFormat
+from ....runtime.drivers.pocl.archive import UnknownFormat, is_tested
 from ....runtime.drivers.pocl.library import ARMV8, CLASS_FEATURES, HASWELL, SKYLAKE_AVX512, covers
+from ....runtime.manifest import Binary
 from ....settings.config import Config
+from ....settings.targets import CPU_TARGETS
 from ... import devices
+from ...diagnostics import tidy
 from ...fetched import store
+from ...fetched.catalogue import POCL_USERS
 from ...process.job import Call, Job, JobFailed
-from ...process.worker import Kernel
+from ...process.worker import DoesNotCompile, Kernel
 from ...process.workspace import Workspace
+from ...results import Compiled
 from .. import opencl_worker
 from ..base import CannotMake, Compiler
 from ..general import Toolchain, ToolchainContext
-from . import builds
+from . import builds, portable
 from .compiler import PoCL
 from .worker import LIBRARY_IN_TREE, open_context_as
 
 _BUILT_INS = {HASWELL: "avx2", SKYLAKE_AVX512: "avx512"}  # as PoCL names its libraries of them
-_BUILD = ("driver", "driver version", "LLVM version")  # fields of an identity
+_MAKERS = {"3.0-rc2": "PyPI", "+debian": "Debian or Ubuntu", "-conda-": "conda-forge"}
+_REMEDY = store.how_to_fetch("pocl")
 
 
 class PoCLToolchain(Toolchain):
@@ -39,24 +47,30 @@ class PoCLToolchain(Toolchain):
         if faults:
             yield CannotMake(names, "\n".join(faults))
         elif not found:
-            remedy = (
-                f'{store.how_to_fetch("pocl")} For PyPI\'s, require "setuptools-clkernels[pocl]".'
-            )
-            yield CannotMake(names, f"no PoCL was found. {remedy}")
+            extra = 'For PyPI\'s, require "setuptools-clkernels[pocl]".'
+            yield CannotMake(names, f"no PoCL was found. {_REMEDY} {extra}")
         natives = [PoCL(device, context.config) for device in found]
         for name in names:
             yield from _one_for_each_release(context, natives, name)
 
     def build_settings(self, program: Program, target: Target, config: Config) -> object:
-        return [sorted(program.launches), program.jit and TARGET not in target.identity]
+        # A target's binary has no IR, and since release 0.5 it serves every build of its PoCL.
+        return [sorted(program.launches), "portable" if TARGET in target.identity else program.jit]
 
-    def describe_support(self, target: Target, tier: str) -> tuple[str, str]:
-        built, name = target.identity, target.identity.get(TARGET)
-        pocl = f"PoCL {built.get('driver version')} with LLVM {built.get('LLVM version')}"
-        if name in rules.TARGETS:
-            cpus = f"any x86-64 CPU with {rules.TARGETS[name][1]}"
+    def describe_support(self, binary: Binary) -> tuple[str, str]:
+        built, name = binary.target.identity, binary.target.identity.get(TARGET)
+        release, cpu_target = rules.release_of(built), built.get("CPU target", "")
+        if binary.metadata.get(rules.ONE_BUILD, "an earlier release") is None:
+            pocl = f"PoCL {release} ({POCL_USERS.get(release, 'any build')})"
+        else:
+            pocl = f"PoCL {built.get('driver version')} with LLVM {built.get('LLVM version')}"
+            for mark, maker in _MAKERS.items():
+                if mark in pocl or mark in cpu_target:
+                    pocl += f" ({maker})"
+        if name in CPU_TARGETS:
+            cpus = f"any x86-64 CPU with {CPU_TARGETS[name][1]}"
             return f"{pocl}, {cpus} ({name})", "machine code for any launch"
-        cpus, cpu_target = f"CPUs like {target.name}", built.get("CPU target", "")
+        cpus = f"CPUs like {binary.target.name}"
         if cpu_target.endswith(ARMV8) and built.get("CPU features") == CLASS_FEATURES[ARMV8]:
             cpus = "any 64-bit Arm CPU"
         return f"{pocl}, {cpus} ({cpu_target})", "machine code"
@@ -69,15 +83,42 @@ class PoCLForClass(PoCL):
         super().__init__(native.device, native.config)
         self.name = self.family = target.name
         self.target, self.finder = target, native.finder
+        self.others: list[PoCLForClass] = []  # the target's compilers of other releases
 
     def replaces(self, other: Compiler) -> bool:
         if not isinstance(other, PoCL):
             return False
         ours, theirs = self.target.identity, other.target.identity
-        cpu = rules.TARGETS[ours[TARGET]][0]
-        same_build = all(ours[field] == theirs[field] for field in _BUILD)
-        its_cpu = theirs["CPU target"].removeprefix(f"{ours['CPU target']}-")
-        return same_build and theirs.get(rules.PATCHED_CPU, its_cpu) == cpu
+        named = theirs["CPU target"].removeprefix(f"{ours['CPU target']}-")
+        is_same_class = theirs.get(rules.PATCHED_CPU, named) == CPU_TARGETS[ours[TARGET]][0]
+        return is_same_class and rules.build_of(ours) == rules.build_of(theirs)
+
+    def check(self, job: Job, program: Program) -> tuple[list[Kernel], str]:
+        try:
+            return super().check(job, program)
+        except DoesNotCompile as error:
+            skipped = self._skipped(job, program, error)
+            return skipped.kernels, f"warning: {skipped.warnings[0]}"
+
+    def compile(self, job: Job, program: Program) -> Compiled:
+        try:
+            compiled, binaries = super().compile(job, program), []
+        except DoesNotCompile as error:
+            return self._skipped(job, program, error)
+        for binary in compiled.binaries:
+            needs = portable.needs(program, binary.content, self.target)
+            binaries.append(replace(binary, metadata=needs))
+        return replace(compiled, binaries=binaries)
+
+    def _skipped(self, job: Job, program: Program, error: DoesNotCompile) -> Compiled:
+        """Raise the error, unless another release compiles the program, as one with sub-groups."""
+        for other in self.others:
+            with suppress(DoesNotCompile):
+                kernels, _ = other.call(job, opencl_worker.check, program)
+                log = tidy(str(error), program.text)
+                warning = f"no binary, as only other releases compile it:\n{log}"
+                return Compiled([], kernels, [warning], repeatable=False)
+        raise error
 
     def keeps_ir(self, program: Program) -> bool:
         return False
@@ -99,13 +140,15 @@ def _one_for_each_release(
     """Yield a compiler for the target from the first PoCL of each release that can make it."""
     compilers, failures = {}, {}
     for native in natives:
-        release = release_of(native.device.identity["driver version"])
+        release = rules.release_of(native.device.identity)
         if release not in compilers:
             try:
                 compilers[release] = _compiler_for(context, native, name)
             except CannotMake as failure:
                 failures[release] = failure
-    yield from compilers.values()
+    for compiler in compilers.values():
+        compiler.others = [other for other in compilers.values() if other is not compiler]
+        yield compiler
     for release, unmade in failures.items():
         if release not in compilers:
             # A machine may happen to have a PoCL that nobody meant to build with.
@@ -113,22 +156,20 @@ def _one_for_each_release(
             yield unmade
 
 
-def release_of(v):
-    return re.match(r"\d+\.\d+", v)[0]
-
-
 def _compiler_for(context: ToolchainContext, native: PoCL, name: str) -> PoCLForClass:
     workspace, seconds = context.workspace, context.probe_seconds
-    device, (cpu, needs) = native.device, rules.TARGETS[name]
+    device, (cpu, needs) = native.device, CPU_TARGETS[name]
     identity, features = device.identity, CLASS_FEATURES[cpu]
     pocl = f"PoCL {identity['driver version']}"
     without_cpu = re.match(r"\w+-x86_64-\w+-linux-gnu", identity["CPU target"])
     if not without_cpu:
         raise CannotMake([name], f"{pocl} is not for x86-64 Linux. Build on such a machine.")
+    if not is_tested(identity["driver version"]):
+        raise CannotMake([name], f"{pocl} is a release that was not tested. {_REMEDY}")
     if not covers(cpu, identity["CPU features"].split()):
         raise CannotMake([name], f"this CPU lacks {needs}. Build on one that has it.")
     built = {
-        **{field: identity[field] for field in _BUILD},
+        **{field: identity[field] for field in ("driver", "driver version", "LLVM version")},
         TARGET: name,
         "CPU target": without_cpu[0],
         "CPU features": features,
@@ -155,8 +196,7 @@ def _compiler_for(context: ToolchainContext, native: PoCL, name: str) -> PoCLFor
             [name], f"{pocl} fails when it is asked for another CPU: {failure}"
         ) from None
     if expected not in [one.identity for one in found]:
-        remedy = store.how_to_fetch("pocl")
-        raise CannotMake([name], f"{pocl} compiles only for the CPU that it runs on. {remedy}")
+        raise CannotMake([name], f"{pocl} compiles only for the CPU that it runs on. {_REMEDY}")
     compiler.opening = Call(opencl_worker.open_context, identity=expected)
     return compiler
 

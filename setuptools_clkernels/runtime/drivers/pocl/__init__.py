@@ -5,20 +5,30 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from ..base import CPU, TARGET, ClDevice, Driver, Identity, LaunchCheck, cpu_identity
+from ..base import (
+    CPU,
+    TARGET,
+    ClDevice,
+    DeviceInfo,
+    Driver,
+    Identity,
+    LaunchCheck,
+    Target,
+    cpu_identity,
+)
 from . import archive, library
 from .archive import MAGIC as MAGIC
 from .cache import CachedProgram
-from .library import ARMV8, HASWELL, SKYLAKE_AVX512
+from .library import ARMV8
 
-# For each target, its class of CPU and what that needs.
-TARGETS = {"x86-64-v3": (HASWELL, "AVX2"), "x86-64-v4": (SKYLAKE_AVX512, "AVX-512")}
 PATCHED_CPU = "CPU put in"  # a field of an identity
+# A target's binary has these in its metadata: whether its builder had each extension or feature
+# that matters to it, and why it serves no other build of the release, if that is so.
+EXTENSIONS, ONE_BUILD = "extensions", "one build"
 
 
 class PoCL(Driver):
     name = "PoCL"
-    target_names = tuple(TARGETS)
     # https://github.com/pocl/pocl/blob/v7.1/lib/CL/pocl_llvm_build.cc#L398
     searches_working_directory = True
     # PoCL hashes these into the names of its cache's entries, or passes them to its compiler.
@@ -27,11 +37,6 @@ class PoCL(Driver):
         *("POCL_IGNORE_CL_STD", "POCL_FULL_REPLICATION_THRESHOLD", "POCL_LLVM_ALWAYS_INLINE"),
         *("POCL_PREGION_VALUE_REMAT", "POCL_VECTORIZER_FORCE_", "POCL_VECTORIZER_PREFER_"),
         *("POCL_WILOOPS_MAX_UNROLL", "POCL_WORK_GROUP_METHOD"),
-    )
-    # Workers keep only those that say which devices exist, or that PoCL needs in order to compile.
-    builder_variables = (
-        "POCL_(?!(DEVICES|KERNELLIB_NAME|LLVM_CPU_NAME|MAX_PTHREAD_COUNT|CPU_MAX_CU_COUNT"
-        "|CUDA_TOOLKIT_PATH|PATH_.*|ARGS_.*|.*_PARAMETERS)$).*"
     )
 
     def identify(self, device: ClDevice) -> Identity:
@@ -47,6 +52,11 @@ class PoCL(Driver):
             identity[PATCHED_CPU] = cpu
         return {**identity, "CPU features": cpu_identity(device)}
 
+    def features(self, device: ClDevice) -> list[str]:
+        if not device.version.startswith("OpenCL 3"):
+            return []
+        return device.platform.extensions.split() + [one.name for one in device.opencl_c_features]
+
     def prepare(self, device: ClDevice) -> None:
         library.patch_cpu_name(device)
 
@@ -59,9 +69,23 @@ class PoCL(Driver):
         if TARGET in built:  # it serves any CPU with the features, and so names none
             del mismatches[TARGET]
             mismatches.pop(PATCHED_CPU, None)
-            if here["CPU target"].startswith(f"{cpu_target}-"):
+            if _without_vendor(here["CPU target"]) == _without_vendor(cpu_target):
                 del mismatches["CPU target"]
+            if release_of(built) == release_of(here):  # `objection` decides for another build
+                mismatches.pop("driver version", None)
+                mismatches.pop("LLVM version", None)
         return mismatches
+
+    def objection(
+        self, target: Target, metadata: Mapping[str, Any], device: DeviceInfo
+    ) -> str | None:
+        built, why = target.identity, metadata.get(ONE_BUILD, "a release before 0.5 made it")
+        if why and TARGET in built and build_of(built) != build_of(device.identity):
+            return f"it needs the very build of PoCL that compiled it, as {why}"
+        for name, was_there in metadata.get(EXTENSIONS, {}).items():
+            if was_there != (name in device.extensions):
+                return f"the program depends on {name}, in which this build of PoCL differs"
+        return None
 
     def preference(self, built: Identity, tier: str) -> tuple[object, ...]:
         return TARGET not in built, len(built.get("CPU features", "").split())
@@ -95,6 +119,23 @@ class PoCL(Driver):
             return binary, None
         cached = CachedProgram(archive.parse(binary), context, device)
         return cached.binary, cached.before_launch
+
+
+def release_of(identity: Identity) -> str:
+    """Return a PoCL's version without a distribution's suffix, as "7.1" for "7.1+debian"."""
+    return identity.get("driver version", "").partition("+")[0]
+
+
+def build_of(identity: Identity) -> list[str]:
+    """Return what tells PoCL's builds apart: their versions, and the vendor in their triple."""
+    versions = [identity.get(field, "") for field in ("driver version", "LLVM version")]
+    return versions + identity["CPU target"].split("-")[:3]
+
+
+def _without_vendor(cpu_target: str) -> list[str]:
+    """Return the parts of "cpu-x86_64-conda-linux-gnu-haswell" without "conda" and the CPU."""
+    parts = cpu_target.split("-")
+    return parts[:2] + parts[3:5]
 
 
 def _with_cpu_name(cpu_target: str) -> str:
