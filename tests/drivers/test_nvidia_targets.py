@@ -117,6 +117,8 @@ def test_an_architecture_gets_its_own_ptx_or_the_newest_that_the_library_knows(
 ):
     cubin, ptx = project.as_installed(env=env | {"CLKERNELS_TARGETS": target}).binaries()
     assert cubin.suffix == ".cubin"
+    if target == "sm_120" and library_release() >= 570:  # which knows it
+        of_ptx = target
     assert f".target {of_ptx}" in ptx.read_text()
 
 

@@ -34,9 +34,19 @@ def built(folder, target, env):
     return site.with_only_targets()
 
 
-def registers(site):
+def binary_for(site, driver):
+    """The file of the target's binary for this PoCL. PyPI's is found by every build too."""
+    manifest, version = site.manifest(), driver.identity["driver version"]
+    (binaries,) = manifest["binaries"].values()
+    for binary in binaries:
+        if manifest["devices"][binary["device"]]["identity"]["driver version"] == version:
+            return site.bundle / binary["file"]
+    pytest.fail(f"there is no binary for PoCL {version}")
+
+
+def registers(site, driver):
     """The kinds of vector register that its machine code uses."""
-    (binary,) = site.binaries()
+    binary = binary_for(site, driver)
     (_, files), library = (
         pocl_archive.parse(binary.read_bytes()).kernels["sine"],
         site.scratch() / "sine.so",
@@ -53,12 +63,12 @@ def assert_serves(site, target, **options):
 
 @pytest.mark.parametrize("name", installed.POCLS)
 def test_v3_has_no_ir_and_no_avx_512_and_serves_any_launch(tmp_path, name):
-    env = installed.find(name).env
-    site = built(tmp_path, "x86-64-v3", env)
+    driver = installed.find(name)
+    site = built(tmp_path, "x86-64-v3", driver.env)
     assert "any x86-64 CPU with AVX2 (x86-64-v3): machine code for any launch" in site.built.stdout
-    assert b"program.bc" not in site.binaries()[0].read_bytes()
-    assert registers(site) == {"ymm"}
-    assert_serves(site, "x86-64-v3", env=env | NO_LINKER)
+    assert b"program.bc" not in binary_for(site, driver).read_bytes()
+    assert registers(site, driver) == {"ymm"}
+    assert_serves(site, "x86-64-v3", env=driver.env | NO_LINKER)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +97,7 @@ def test_v4_is_built_where_there_is_avx_512_and_is_explained_elsewhere(tmp_path,
     driver = installed.find(name)
     if "AVX512VL" in driver.identity["CPU features"]:
         site = built(tmp_path, "x86-64-v4", driver.env)
-        assert "zmm" in registers(site)
+        assert "zmm" in registers(site, driver)
         assert_serves(site, "x86-64-v4", env=driver.env | NO_LINKER)
     else:
         project = (
@@ -106,15 +116,13 @@ def test_a_binary_from_such_a_device_wins_and_inspect_loads_both(project):
 
 def test_a_target_without_a_pocl_warns_or_fails_unless_it_is_prebuilt(project):
     project.table('files = ["pkg/k.cl"]\nlocal-sizes = [1]\ntargets = ["x86-64-v3"]')
-    assert (
-        "warning: cannot build for x86-64-v3: no PoCL"
-        in project.cli("build", env=NO_DEVICES).stderr
-    )
-    strict = NO_DEVICES | {"CLKERNELS_REQUIRE_BINARIES": "1"}
+    no_pocl = NO_DEVICES | {"POCL_DEVICES": "nothing"}
+    message = project.cli("build", env=no_pocl).stderr
+    assert "warning: cannot build for x86-64-v3: no PoCL" in message
+    assert "clkernels compilers install pocl" in message
+    strict = no_pocl | {"CLKERNELS_REQUIRE_BINARIES": "1"}
     assert "cannot build for x86-64-v3" in project.cli("build", env=strict, status=1).stderr
-    assert (
-        "warning" not in project.cli("build", env=NO_DEVICES | {"CLKERNELS_TARGETS": "none"}).stderr
-    )
+    assert "warning" not in project.cli("build", env=no_pocl | {"CLKERNELS_TARGETS": "none"}).stderr
 
     project.cli("build", "--out", "prebuilt/one")
     site = project.edit(

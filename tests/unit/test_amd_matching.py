@@ -8,7 +8,7 @@ from setuptools_clkernels.runtime.drivers.amd import AmdGpu
 from setuptools_clkernels.runtime.explain import differences
 from setuptools_clkernels.settings.targets import PROCESSORS, driver_of_target
 
-OFFLINE = Runtime([], "3581.0 (HSA,LC) [Offline]", [], "")
+OFFLINE = Runtime([], "3581.0 (HSA,LC) [Offline]", [], "", variables={}, python=[])
 MI210 = "gfx90a:sramecc+:xnack-"
 WINDOWS = {"driver version": "3617.0 (PAL,LC)", "system": "win32"}
 
