@@ -77,7 +77,7 @@ class PoCLToolchain(Toolchain):
 
 
 class PoCLForClass(PoCL):
-    """Compiles for a class of CPUs, with a PoCL of this machine."""
+    """Compiles for a class of CPUs, with one PoCL."""
 
     def __init__(self, native: PoCL, target: Target) -> None:
         super().__init__(native.device, native.config)
@@ -112,6 +112,8 @@ class PoCLForClass(PoCL):
 
     def _skipped(self, job: Job, program: Program, error: DoesNotCompile) -> Compiled:
         """Raise the error, unless another release compiles the program, as one with sub-groups."""
+        if program.is_probe:  # whose findings another release can't give
+            raise error
         for other in self.others:
             with suppress(DoesNotCompile):
                 kernels, _ = other.call(job, opencl_worker.check, program)

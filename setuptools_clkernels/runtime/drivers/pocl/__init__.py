@@ -53,9 +53,9 @@ class PoCL(Driver):
         return {**identity, "CPU features": cpu_identity(device)}
 
     def features(self, device: ClDevice) -> list[str]:
-        if not device.version.startswith("OpenCL 3"):
-            return []
-        return device.platform.extensions.split() + [one.name for one in device.opencl_c_features]
+        # The device, or pyopencl on macOS, may be for an OpenCL that has no such query.
+        known = getattr(device, "opencl_c_features", []) if "OpenCL 3" in device.version else []
+        return device.platform.extensions.split() + [feature.name for feature in known]
 
     def prepare(self, device: ClDevice) -> None:
         library.patch_cpu_name(device)
