@@ -1,6 +1,7 @@
 """Prints for the command line and the backends: results to stdout, and the rest to stderr."""
 
 import logging
+import re
 import shutil
 import sys
 import textwrap
@@ -10,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 from . import api
 from .api import Built, Distribution, Progress, Project, Purpose, Result, SupportedHardware
@@ -17,9 +19,12 @@ from .errors import BuildError
 from .runtime.wording import counted
 
 MAX_ROWS = 40  # past this, a table has a row for each target rather than for each binary
+_WIDTH = 120  # of a table in a log
+_SLACK = 40  # a message may be wider, since people search logs for its phrases
 _QUIET_SECONDS = 15
 _MAX_PROGRESS_LINES = 60
 _BAR_WIDTH = 20
+_WHOLE_WORDS: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
 
 
 def say(message: str) -> None:
@@ -27,7 +32,20 @@ def say(message: str) -> None:
 
 
 def warn(message: str) -> None:
-    say(f"warning: {message}")
+    say(fitted(f"warning: {message}"))
+
+
+def fitted(message: str) -> str:
+    """Break a message's long lines between sentences, and within one only if that is very long."""
+    lines = []
+    for line in message.split("\n"):
+        if len(line) > _WIDTH + _SLACK:
+            line = re.sub(r"(?<=\.) (?=[A-Z])", "\n  ", line)
+        for part in line.split("\n"):
+            if len(part) > _WIDTH + 2 * _SLACK:
+                part = textwrap.fill(part, _WIDTH, subsequent_indent="  ", **_WHOLE_WORDS)
+            lines.append(part)
+    return "\n".join(lines)
 
 
 def warn_all(messages: Iterable[str]) -> None:
@@ -56,26 +74,30 @@ def fields(identity: Mapping[str, str], separator: str = "\n") -> str:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
-    """Print a table. Cells are wrapped to fit a terminal, but stay whole in a log."""
+    """Print a table. If it is too wide, the last cell of each row goes below that row."""
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH
     cells = [[str(cell).split("\n") for cell in row] for row in (columns, *rows)]
-    widths = [
-        max(len(line) for cell in column for line in cell) for column in zip(*cells, strict=True)
-    ]
-    if sys.stdout.isatty():
-        room = max(shutil.get_terminal_size().columns - 2 * len(widths), 8 * len(widths))
-        while sum(widths) > room:
-            widths[widths.index(max(widths))] -= 1
+    widths = []
+    for column in zip(*cells, strict=True):
+        widths.append(max(len(line) for cell in column for line in cell))
+    is_too_wide = sum(widths) + 2 * len(widths) > room
+    if is_too_wide:
+        widths.pop()
+    while sum(widths) > max(room - 2 * len(widths), 8 * len(widths)):
+        widths[widths.index(max(widths))] -= 1
+
     lines = [title] if title else []
     for row in cells:
-        wrapped = [
-            [part for line in cell for part in textwrap.wrap(line, width)]
-            for cell, width in zip(row, widths, strict=True)
-        ]
-        lines += (
-            "  ".join(map(str.ljust, parts, widths)).rstrip()
-            for parts in zip_longest(*wrapped, fillvalue="")
-        )
+        wrapped = [_wrapped(cell, width) for cell, width in zip(row, widths, strict=False)]
+        for parts in zip_longest(*wrapped, fillvalue=""):
+            lines.append("  ".join(map(str.ljust, parts, widths)).rstrip())
+        if is_too_wide:
+            lines += [f"    {part}" for part in _wrapped(row[-1], max(room - 4, 8))]
     print(*lines, "", sep="\n", flush=True)
+
+
+def _wrapped(cell: Sequence[str], width: int) -> list[str]:
+    return [part for line in cell for part in textwrap.wrap(line, width, break_on_hyphens=False)]
 
 
 def progress() -> Progress:
@@ -147,14 +169,16 @@ def build(
     return built
 
 
-def show_built(built: Built) -> None:
+def show_built(built: Built, has_table: bool = True) -> None:
     warn_all(built.warnings)
     if built.plan.programs:
         table(["program", "device", "size", "time", "ships as"], _rows(built))
     # A dynamic program has results, but is not among the plan's.
     keys = {*built.plan.programs, *(result.program.key for result in built.results)}
     show_supported_hardware(built.supported_hardware, len(keys))
-    _show_first_launches(built.results)
+    _show_first_launches(built.results, has_table)
+    if built.verified:
+        print(fitted(built.verified), flush=True)
 
 
 def kind_of(tier: str, metadata: Mapping[str, object]) -> str:
@@ -162,7 +186,7 @@ def kind_of(tier: str, metadata: Mapping[str, object]) -> str:
     return f"dynamic {tier}" if metadata.get("dynamic") else tier
 
 
-def _show_first_launches(results: Sequence[Result]) -> None:
+def _show_first_launches(results: Sequence[Result], has_table: bool) -> None:
     """Say how many kernels PoCL still has to compile, since it does that for each local size."""
     every, unlaunched = set(), set()
     for result in results:
@@ -174,10 +198,15 @@ def _show_first_launches(results: Sequence[Result]) -> None:
                     unlaunched.add(name)
     if unlaunched:
         verb = "compiles" if len(unlaunched) == 1 else "compile"
+        remedy = "pack a command that launches them, or pack with `--no-jit`"
+        if has_table:
+            remedy = (
+                "set `record` to a command that launches them, list their `local-sizes`, or set "
+                "`jit = false`"
+            )
         print(
             f"On PoCL, {len(unlaunched)} of {counted(len(every), 'kernel')} still {verb} at first "
-            "launch, as no launch is known. To ship that code too,\nset `record` to a command that "
-            "launches them, list their `local-sizes`, or set `jit = false`.",
+            f"launch, as no launch is known. To ship that code too,\n{remedy}.",
             flush=True,
         )
 
@@ -187,7 +216,7 @@ def show_supported_hardware(supported_hardware: Sequence[SupportedHardware], pro
     for one in supported_hardware:
         is_partial = one.programs != programs
         share = f", for {one.programs} of {counted(programs, 'program')}" if is_partial else ""
-        lines.append(f"  {one.machines}: {one.gets}, {size(one.size)}{share}")
+        lines.append(fitted(f"  {one.machines}: {one.gets}, {size(one.size)}{share}"))
     lines.append(f"  {'all other machines' if supported_hardware else 'every machine'}: source")
     print(*lines, sep="\n", flush=True)
 

@@ -81,11 +81,12 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
         from .. import api, console
         from ..runtime.api import FOLDER
 
-        is_excluded = self.build_config.path_is_excluded
-        found = api.source_files(project, for_sdist=True, is_excluded=is_excluded)
-        console.warn_all(found.warnings)
-        needed = {Path(self.root, path): path for path in found.paths}
         selected = self._selected(build_data)
+        named = api.source_files(project, for_sdist=True)
+        shipped = [*named.paths, *(os.path.relpath(file.source, self.root) for file in selected)]
+        more = api.files_for_record(project, shipped, self.build_config.path_is_excluded)
+        console.warn_all(named.warnings + more.warnings)
+        needed = {Path(self.root, path): path for path in named.paths + more.paths}
         self._leave_out(
             [file for file in selected if FOLDER in file.target.parts and file.source not in needed]
         )
@@ -102,8 +103,17 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
         self._leave_out(list(bundles))
         folder = self._temporary_folder() / FOLDER
         files = {file.target: file.source for file in selected if file not in bundles}
-        metadata = self.metadata
-        distribution = api.Distribution(metadata.core.name, metadata.version, package, files)
+        core = self.metadata.core
+        entry_points = api.entry_points_text(
+            {
+                "scripts": core.scripts,
+                "gui-scripts": core.gui_scripts,
+                "entry-points": core.entry_points,
+            }
+        )
+        distribution = api.Distribution(
+            core.name, self.metadata.version, package, files, entry_points
+        )
         built = console.build(project, folder, api.Purpose.WHEEL, distribution)
         # One by one: in a whole folder, hatchling would skip the paths that were just left out.
         for name in built.files:

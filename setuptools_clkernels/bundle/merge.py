@@ -28,6 +28,7 @@ class Prebuilt:
         self._config, self._plan = config, plan
         self.targets: dict[str, Target] = {}
         self.warnings: list[str] = []
+        self.excused: list[Result] = []  # empty results, for gaps that need no further warning
         # Both are by a program's key and a target's id.
         self._same_settings: dict[tuple[str, str], Result] = {}
         self._other_settings: dict[tuple[str, str], Result] = {}
@@ -46,13 +47,19 @@ class Prebuilt:
         """Return whether the prebuilt bundles have all that a task would make."""
         return (task.program.key, task.compiler.target.id) in self._same_settings
 
+    def excuse(self, targets: Sequence[Target]) -> None:
+        """Don't report what these targets lack, as the caller has warned of them."""
+        for program, target in itertools.product(self._plan.programs.values(), targets):
+            self.excused.append(Result(program, target, "", Provenance.PREBUILT))
+
     def merged_with(self, local: Sequence[Result]) -> list[Result]:
         """Prefer a prebuilt binary of today's settings, then a local one, then any prebuilt one."""
         chosen = {result.id: result for result in local} | self._same_settings
+        excused = {result.target.id for result in self.excused}
         for result in self._other_settings.values():
             if result.id not in chosen or not chosen[result.id].compiled:
                 chosen[result.id] = result
-                if result.settings_hash != _WITHDRAWN:
+                if result.settings_hash != _WITHDRAWN and result.target.id not in excused:
                     self.warnings.append(
                         f"the prebuilt {result.program.label} for {result.target.name} has other "
                         "settings (launches, jit or cubin). It ships, and its answers are the "

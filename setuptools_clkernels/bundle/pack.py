@@ -9,9 +9,8 @@ import base64
 import hashlib
 import sys
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 
 from packaging.utils import InvalidName, canonicalize_name
@@ -20,9 +19,9 @@ from packaging.version import InvalidVersion, Version
 from .. import __version__
 from ..compiler.process.workspace import Workspace
 from ..errors import BuildError, ConfigError
-from ..plan.folders import files_in
 from ..runtime.api import FOLDER, PACK_PREFIX
 from ..settings import pyproject
+from . import pack_name
 from .autoload import GENERATOR_LINE, starters, startup_module
 
 PYPI_LIMIT = 100_000_000
@@ -79,31 +78,24 @@ class Pack:
         return f"{self.package}-{self.version}-py3-none-any.whl"
 
 
-def check_name(pack: Pack, root: Path, package: str | None) -> None:
-    """Refuse the name of the project or of a package here, which an installer would remove."""
+def check_name(pack: Pack, root: Path, package: str | None) -> list[str]:
+    """Refuse the name of the project or of a package here, and return any warning."""
     names = {(package or "").partition(".")[0]}
-    names.update(
-        path.parent.name for folder in (root, root / "src") for path in folder.glob("*/__init__.py")
-    )
+    for folder in (root, root / "src"):
+        names.update(path.parent.name for path in folder.glob("*/__init__.py"))
     if (root / "pyproject.toml").exists():
         names.add(str(pyproject.dig(pyproject.read(root), "project", "name") or ""))
-    advice = f'Use a name such as "{pack.name}-kernels".'
     if pack.package in map(importable, names):
+        advice = pack_name.other_name(pack.name)
         raise ConfigError("--name", f'"{pack.name}" would overwrite the project itself. {advice}')
-    if not all(map(_is_pack, metadata.distributions(name=pack.name))):
-        raise ConfigError(
-            "--name", f'"{pack.name}" would overwrite the installed package of that name. {advice}'
-        )
-
-
-def _is_pack(distribution: metadata.Distribution) -> bool:
-    return GENERATOR_LINE in (distribution.read_text("WHEEL") or "")
-
-
-def has_alias(pack: Pack) -> bool:
-    """Say whether `import NAME._clkernels` is to work, which needs NAME to be free."""
-    spec = find_spec(pack.package)
-    return not (spec and spec.origin) or any(map(_is_pack, metadata.distributions(name=pack.name)))
+    clash = pack_name.overwriting(pack.package)
+    if clash:
+        raise ConfigError("--name", clash)
+    if pack_name.module_file(pack.package):
+        return [
+            f"{pack.package} is another package, so `import {pack.package}.{FOLDER}` won't work"
+        ]
+    return []
 
 
 def size_warnings(wheel: Path) -> list[str]:
@@ -127,13 +119,15 @@ def check_replaceable(path: Path) -> None:
                 raise BuildError(f"{path} exists and is not a pack. Give the pack another --name.")
 
 
-def write_wheel(workspace: Workspace, pack: Pack, bundle: Path, folder: Path) -> Path:
-    """Write the pack of the bundle at `bundle` into `folder`, and return its path."""
+def wheel_files(
+    pack: Pack, bundle: Mapping[str, bytes], beside_bundle: Mapping[str, bytes]
+) -> dict[str, bytes]:
+    """Return all the files of a pack's wheel, by their paths."""
     stem, holder = f"{pack.package}-{pack.version}", PACK_PREFIX + pack.package
     files = {f"{holder}/__init__.py": startup_module("")}
-    for file in files_in(bundle):
-        files[f"{holder}/{FOLDER}/{file.relative_to(bundle).as_posix()}"] = file.read_bytes()
-    if has_alias(pack):
+    files |= {f"{holder}/{name}": content for name, content in beside_bundle.items()}
+    files |= {f"{holder}/{FOLDER}/{name}": bundle[name] for name in sorted(bundle)}
+    if not pack_name.module_file(pack.package):
         files[f"{pack.package}/{FOLDER}.py"] = _ALIAS.format(holder=holder).encode()
     files |= {
         **starters(f"{pack.package}-pack", holder),
@@ -155,7 +149,11 @@ def write_wheel(workspace: Workspace, pack: Pack, bundle: Path, folder: Path) ->
     files[record] = _headers(
         *(f"{name},sha256={_digest(one)},{len(one)}" for name, one in files.items()), f"{record},,"
     )
+    return files
 
+
+def write_wheel(workspace: Workspace, pack: Pack, files: Mapping[str, bytes], folder: Path) -> Path:
+    """Write a pack's wheel into `folder`, and return its path."""
     path = folder / pack.file_name
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -25,6 +25,22 @@ _COMMAND_HELP = "the command and its arguments, after --"
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     """Parse a command line, by default that of this process. Exit if it has a mistake."""
     parser, commands = _parsers()
+    parsed = _parse(parser, commands, arguments)
+    if parsed.module == "pack" and parsed.name is None and parsed.update is None:
+        commands["pack"].error("give --name for a new pack, or --update for an earlier one")
+    if parsed.module == "record" and parsed.add and parsed.gpu:
+        commands["record"].error("--as needs a COMMAND, not --add")
+    if parsed.module == "record" and bool(parsed.command) == bool(parsed.add):
+        commands["record"].error("give either a COMMAND after --, or --add")
+    return parsed
+
+
+def _parse(
+    parser: argparse.ArgumentParser,
+    commands: dict[str, argparse.ArgumentParser],
+    arguments: Sequence[str] | None,
+) -> argparse.Namespace:
+    """Parse a command line, and keep the words of its COMMAND apart from our own."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     if next((word for word in words if not word.startswith("-")), "") == "pack" and "--" in words:
         # argparse would take the words of the COMMAND for more recordings.
@@ -43,10 +59,6 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     if unknown:
         hint = ". If these are for a COMMAND, put -- before it." if may_lack_dashes else ""
         parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
-    if parsed.module == "record" and parsed.add and parsed.gpu:
-        commands["record"].error("--as needs a COMMAND, not --add")
-    if parsed.module == "record" and bool(parsed.command) == bool(parsed.add):
-        commands["record"].error("give either a COMMAND after --, or --add")
     return parsed
 
 
@@ -106,15 +118,25 @@ def _add_record_options(record: argparse.ArgumentParser) -> None:
 
 
 def _add_pack_options(pack: argparse.ArgumentParser) -> None:
-    pack.usage = "%(prog)s [RECORDING ...] --name NAME [--target T]... [options] [-- COMMAND]"
+    pack.usage = "%(prog)s [RECORDING ...] (--name NAME | --update PACK) [options] [-- COMMAND]"
     pack.epilog = "A COMMAND is recorded on the devices here, and as each GPU among the targets."
     pack.set_defaults(command=[])
     add = pack.add_argument
     add("recordings", nargs="*", type=Path, metavar="RECORDING", help="default: the table")
-    add("--name", required=True, help="of the wheel, such as myapp-kernels")
-    add("--version", metavar="V", help="default: the project's, or 1.0")
+    add("--name", help="of the wheel, such as myapp-kernels")
+    add(
+        "--update",
+        metavar="PACK",
+        help="add to this wheel or installed pack, and keep its settings",
+    )
+    add("--version", metavar="V", help="default: the project's, 1.0, or the next after PACK's")
     add("--target", action="append", metavar="T", help="such as nvidia or amd; may be repeated")
-    add("--no-jit", action="store_true", help="run generic code for unrecorded launches")
+    add(
+        "--jit",
+        action=argparse.BooleanOptionalAction,
+        help="with --no-jit, launches that were not recorded run generic code, and compile nothing",
+    )
+    add("--no-verify", action="store_true", help="don't run COMMAND against the finished pack")
     add(
         "--dynamic-define",
         action="append",

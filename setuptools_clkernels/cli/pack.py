@@ -1,9 +1,6 @@
 """Runs `clkernels pack`."""
 
 import argparse
-import os
-import shlex
-import subprocess
 
 from .. import api, console
 from .record import Reminder
@@ -18,9 +15,11 @@ def pack(arguments: argparse.Namespace) -> int:
         recordings=arguments.recordings,
         command=arguments.command,
         targets=arguments.target,
-        jit=not arguments.no_jit,
+        update=arguments.update,
+        jit=arguments.jit,
         dynamic_defines=arguments.dynamic_define,
         timeout=arguments.timeout,
+        verify=not arguments.no_verify,
         folder=arguments.wheel_dir,
     )
     try:
@@ -31,9 +30,11 @@ def pack(arguments: argparse.Namespace) -> int:
         console.warn_before(failure)
         console.say(f"error: {failure}")
         return failure.status
-    console.show_built(built)
+    console.show_built(
+        built, has_table=not (request.command or request.recordings or request.update)
+    )
     # pip keeps an installed pack of the same version, unless it is forced.
-    install = ["pip", "install", "--force-reinstall", "--no-deps", str(wheel)]
+    options = [] if arguments.update else ["--force-reinstall", "--no-deps"]
     console.say(f"wrote {wheel}\nTo install it, or to replace an earlier one, run:")
-    console.say(subprocess.list2cmdline(install) if os.name == "nt" else shlex.join(install))
+    console.say(api.quoted(["pip", "install", *options, str(wheel)]))
     return 0

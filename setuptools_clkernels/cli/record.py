@@ -38,8 +38,8 @@ class Reminder:
         if running.profile and not self._has_cautioned:
             self._has_cautioned = True
             console.say(
-                "As a GPU, the command runs in a scratch copy of this folder. Its results may be "
-                "wrong, so don't keep any that it writes elsewhere."
+                "As a GPU, the command runs in a scratch copy of this folder, and should write "
+                "only there.\nIts results may be wrong, so don't keep any that it writes elsewhere."
             )
         seconds = time.monotonic() - self._started
         if seconds >= self._due:

@@ -5,7 +5,7 @@ import json
 import os
 
 from .. import api, console
-from ..api import Build, Trace
+from ..api import Build, Step, Trace
 from ..errors import BuildError
 from ..runtime.wording import counted, first_few
 
@@ -18,8 +18,8 @@ def trace(arguments: argparse.Namespace) -> int:
         raise BuildError(f"cannot write {arguments.json}. Name a file in a folder that exists.")
     if arguments.json and arguments.json.is_file() and api.is_recording(arguments.json):
         raise BuildError(f"{arguments.json} is a recording. Name another file with --json.")
-    traced = api.trace(arguments.command)
-    status = traced.status
+    traced = api.trace(api.Command(arguments.command))
+    status = traced.ending.status
     console.warn_all(traced.warnings)
     if arguments.json:
         launches = [
@@ -33,17 +33,14 @@ def trace(arguments: argparse.Namespace) -> int:
     if status:
         console.warn(f"the command failed with status {status}")
     if not traced.builds and not traced.launches:
-        console.warn(
-            "the command built no OpenCL program that could be seen. Only what a Python builds "
-            "through pyopencl is seen on every driver, not a library in C or C++, and only if that "
-            "Python keeps PYTHONPATH."
-        )
+        console.warn(f"the command built no OpenCL program that could be seen. {api.WHAT_IS_SEEN}")
         return status or int(arguments.require_hits)
-    _show(traced)
-    return status or int(arguments.require_hits and bool(traced.losses()))
+    steps = api.steps(traced, arguments.command)
+    _show(traced, steps)
+    return status or int(arguments.require_hits and bool(steps))
 
 
-def _show(traced: Trace) -> None:
+def _show(traced: Trace, steps: list[Step]) -> None:
     console.table(
         ["kernels", "result", "time", "caller", "why"], map(_row, traced.builds), "\nPrograms"
     )
@@ -52,14 +49,19 @@ def _show(traced: Trace) -> None:
         console.table(["kernel", "shape", "time"], rows, "Launches that compiled")
     hits = sum(build.hit for build in traced.builds)
     counts = f"{counted(hits, 'hit')}, {counted(len(traced.builds) - hits, 'miss')}"
-    losses = traced.losses()
-    if not losses:
+    if not steps:
         print(f"{counts}. Nothing compiled, so no time was lost.")
         return
     print(f"{counts}, and {counted(len(traced.launches), 'launch')} that compiled.", end=" ")
-    print(f"Time lost: {_seconds(sum(losses.values()))}.")
-    for step, seconds in reversed(losses.items()):  # what wins most comes last
-        print(f"To win back {_seconds(seconds)}, {step}.")
+    print(f"Time lost: {_seconds(sum(step.seconds for step in steps))}.")
+    for step in steps:
+        print()
+        for note in step.notes:
+            print(console.fitted(note))
+        action = f"To win back {_seconds(step.seconds)}, {step.action}"
+        print(console.fitted(action + (":" if step.lines else ".")))
+        for line in step.lines:  # these are to be pasted, so they stay whole
+            print(f"    {line}")
 
 
 def _row(build: Build) -> list[str]:

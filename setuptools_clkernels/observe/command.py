@@ -4,8 +4,7 @@ import math
 import os
 import shutil
 import signal
-import subprocess
-import threading
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -15,16 +14,14 @@ from pathlib import Path
 from ..compiler.cache import Cache
 from ..compiler.process.workspace import Workspace
 from ..errors import BuildError
-from . import processes
+from . import landlock, pocl_cache
+from .child import Child
 from .injected import events
-from .scratch_copy import ScratchCopy
 
-_STOPPING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGILL, signal.SIGFPE)
 _WINDOWS_EXCEPTIONS = 0xC0000000  # the lowest of their statuses
 # These show that a batch system gave this job more than one node.
 _NODE_COUNTS = ("SLURM_JOB_NUM_NODES", "PBS_NUM_NODES", "NHOSTS")
-_OUTPUT_LINES = 30
 # PYTHONPATH can't hold the first of these, and PoCL can't compile in a folder that has a quote.
 _UNUSABLE = (os.pathsep, '"', "'")
 
@@ -38,17 +35,20 @@ class Command:
         folder: the working folder.
         variables: these are added to this process's, or replace them.
         timeout: the seconds after which it is stopped.
-        in_copy: run it in a scratch copy of `folder`. Paths into `folder`, in the arguments and
-            the variables, then lead into the copy.
+        name: the command as the user wrote it, for messages.
         capture: give it no input, and return the end of its output rather than show it.
+        writable: the folder of its scratch copy, if it has one. `ScratchCopy` sets this.
+        protected: the user's files that the copy stands for, or has links to.
     """
 
     arguments: Sequence[str]
     folder: Path = Path()
     variables: Mapping[str, str] = field(default_factory=dict)
     timeout: float = math.inf
-    in_copy: bool = False
+    name: str = ""
     capture: bool = False
+    writable: Path | None = None
+    protected: frozenset[Path] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,20 @@ class Ending:
     """Says how a command ended."""
 
     status: int  # as a shell gives it
-    timed_out: bool = False
-    output: str = ""  # its last lines, if they were captured
+    timed_out: bool
+    seconds: float
+    output: str  # its last lines, if they were captured
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def how(self) -> str:
+        """Say how it failed."""
+        return "timed out" if self.timed_out else f"failed with status {self.status}"
+
+    @property
+    def gave_error(self) -> bool:
+        """Say whether it failed by its own choice, and not by a signal or our time limit."""
+        return 0 < self.status < 128 and not self.timed_out
 
     @property
     def crashed(self) -> bool:
@@ -71,8 +82,9 @@ class Observation:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self.folder = _shared_folder(workspace)
+        self.folder = _run_folder(workspace)
         self.events = self.folder / "events"
+        self.pocl_cache = self.folder / "pocl"
 
     def run(
         self,
@@ -91,17 +103,12 @@ class Observation:
         try:
             events.prepare(self.events)
             site = _install_observer(self.folder / "site")
-            if command.in_copy:
-                temporary = [self.folder.parent, self._workspace.scratch.parent]
-                copy = ScratchCopy(folder, self.folder / "copy", [self.folder, *temporary])
-                folder, arguments = copy.folder, list(map(copy.redirect, arguments))
-                environment = copy.variables(environment)
+            writable = self._writable(command, environment)
         except OSError as error:
             raise self._cannot_write(str(error)) from None
 
         environment |= {
-            # With a warm cache, pyopencl's scan skips builds that a fresh machine makes.
-            "PYOPENCL_NO_CACHE": "1",
+            **self._empty_driver_caches(),
             "PYTHONPATH": os.pathsep.join(filter(None, [str(site), environment.get("PYTHONPATH")])),
             events.FOLDER: str(self.events),
             events.OBSERVER: observer,
@@ -109,8 +116,10 @@ class Observation:
         }
         # Left to itself, Windows would find "python" beside the base interpreter, not on PATH.
         arguments[0] = shutil.which(arguments[0], path=environment.get("PATH")) or arguments[0]
-        start = self._run_captured if command.capture else self._run_attached
-        ending = start(arguments, folder, environment, command.timeout, waiting)
+        child = Child(arguments, folder, environment, command.capture, writable, command.protected)
+        started = time.monotonic()
+        code = child.run(self._workspace, command.timeout, waiting)
+        ending = Ending(_status(code), code is None, time.monotonic() - started, child.output)
         if not events.are_whole(self.events):
             raise self._cannot_write("no space may be left")
         has_nodes = any(os.environ.get(name, "1") != "1" for name in _NODE_COUNTS)
@@ -121,49 +130,37 @@ class Observation:
             )
         return ending
 
-    def _run_captured(
-        self,
-        arguments: list[str],
-        folder: Path,
-        environment: dict[str, str],
-        timeout: float,
-        waiting: Callable[[], None],
-    ) -> Ending:
-        """Run a command as a worker is run: in a process group that the workspace stops."""
-        log = self.folder / "output"
-        environment = {"PYTHONUNBUFFERED": "1", **environment}  # or a killed one would lose output
-        code = self._workspace.run(arguments, environment, log, timeout, waiting, folder)
-        with log.open("rb") as file:
-            file.seek(max(log.stat().st_size - 200 * _OUTPUT_LINES, 0))
-            lines = file.read().decode(errors="replace").splitlines()
-        return _ending(code, "\n".join(lines[-_OUTPUT_LINES:]))
+    def empty_user_cache(self) -> dict[str, str]:
+        """Return the variable that hides what libraries have saved, such as their own binaries."""
+        (self.folder / "caches").mkdir(exist_ok=True)
+        return {"XDG_CACHE_HOME": str(self.folder / "caches")}
 
-    def _run_attached(
-        self,
-        arguments: list[str],
-        folder: Path,
-        environment: dict[str, str],
-        timeout: float,
-        waiting: Callable[[], None],
-    ) -> Ending:
-        """Run a command in our own process group, where it can use the terminal."""
-        deadline = time.monotonic() + timeout
-        try:
-            child = subprocess.Popen(arguments, cwd=folder, env=environment)
-        except OSError as error:
-            raise BuildError(f"cannot run {arguments[0]}: {error.strerror}") from None
-        with child, processes.watchdog(child.pid), _catching_signals() as signals:
-            try:
-                while child.poll() is None and not signals and time.monotonic() < deadline:
-                    with suppress(subprocess.TimeoutExpired):
-                        child.wait(0.1)
-                    waiting()
-                code = child.poll()
-            finally:
-                if child.poll() is None:
-                    processes.stop(child.pid, signals[0] if signals else signal.SIGTERM)
-        # After a signal the run is cut short, even if the command caught it and ended well.
-        return _ending(-signals[0] if signals else code)
+    def _empty_driver_caches(self) -> dict[str, str]:
+        return pocl_cache.variables(self.pocl_cache) | {
+            # With a warm cache, pyopencl's scan skips builds that a fresh machine makes.
+            "PYOPENCL_NO_CACHE": "1",
+            # CUDA_CACHE_DISABLE would add over a second to each context, which no user pays.
+            "CUDA_CACHE_PATH": str(self.folder / "cuda"),
+            "NEO_CACHE_PERSISTENT": "0",
+            "MESA_SHADER_CACHE_DISABLE": "true",
+            "AMD_COMGR_CACHE": "0",
+        }
+
+    def _writable(self, command: Command, environment: dict[str, str]) -> list[Path]:
+        """Return where a command may write, or nothing for no limit. This may change its TMPDIR."""
+        if not command.writable or not landlock.is_available():
+            return []
+        temporary = Path(tempfile.gettempdir()).resolve()
+        if any(path.is_relative_to(temporary) for path in command.protected):
+            # No file can be made right there. A short path is best, as a socket's has 108 bytes.
+            parent = Path("/tmp") if os.access("/tmp", os.W_OK) else temporary
+            temporary = self._workspace.temporary_folder(parent)
+            temporary.chmod(0o700)
+            environment["TMPDIR"] = str(temporary)
+        own = [command.writable, self.folder, temporary]
+        if events.BUILT in command.variables:
+            own.append(Path(command.variables[events.BUILT]))
+        return [*map(Path.resolve, own), *shared_folders()]
 
     def _cannot_write(self, why: str) -> BuildError:
         return BuildError(
@@ -179,14 +176,21 @@ def observation() -> Iterator[Observation]:
         yield Observation(workspace)
 
 
-def _ending(code: int | None, output: str = "") -> Ending:
-    """Describe the return code of a Popen, which is None if it ran out of time."""
+def shared_folders() -> set[Path]:
+    """Return the folders that hold no data of the user's, and that any command may write in."""
+    folders = [str(Cache().folder), tempfile.gettempdir(), os.environ.get("XDG_RUNTIME_DIR")]
+    folders += ["/tmp", "/var/tmp", "/dev", "/proc"]  # drivers write to the last two
+    return {Path(os.path.realpath(folder)) for folder in folders if folder}
+
+
+def _status(code: int | None) -> int:
+    """Return a shell's status for the return code of a Popen, or for None if time ran out."""
     if code is None:
-        return Ending(124, timed_out=True, output=output)  # the status that `timeout` gives
-    return Ending(code if code >= 0 else 128 - code, output=output)
+        return 124  # as `timeout` gives
+    return code if code >= 0 else 128 - code
 
 
-def _shared_folder(workspace: Workspace) -> Path:
+def _run_folder(workspace: Workspace) -> Path:
     """Make a folder that all processes of the command can reach.
 
     It is in the user's cache, since a cluster's nodes share the home folder, but not TMPDIR.
@@ -220,20 +224,3 @@ def _install_observer(site: Path) -> Path:
             os.utime(target, (time.time(), source.stat().st_mtime))  # so the bytecode stays valid
     shutil.copyfile(package / "observe/injected/sitecustomize.py", site / "sitecustomize.py")
     return site
-
-
-@contextmanager
-def _catching_signals() -> Iterator[list[int]]:
-    """Collect signals in a list rather than die, so that what was recorded can still be saved."""
-    caught: list[int] = []
-    earlier = {}
-    if threading.current_thread() is threading.main_thread():  # no other may set a handler
-        for number in signal.Signals:
-            # An ignored signal stays ignored, as under nohup.
-            if number.name in _STOPPING and signal.getsignal(number) != signal.SIG_IGN:
-                earlier[number] = signal.signal(number, lambda got, frame: caught.append(got))
-    try:
-        yield caught
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)

@@ -1,40 +1,33 @@
 """Runs the table's `record` commands during a build, against the package as that build made it."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
 import shlex
-import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import psutil
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from ..bundle.contents import contents
-from ..bundle.pack import importable
-from ..bundle.write import write_files
 from ..compiler.parallel import Progress
 from ..compiler.targets import Compilers
-from ..errors import BuildError, ConfigError
-from ..plan import package as packages
-from ..plan.folders import files_in
-from ..plan.programs import Plan
-from ..runtime.api import FOLDER
+from ..errors import BuildError
 from ..settings.config import Config
 from ..settings.pyproject import TABLE, dig
 from .command import Command
+from .distribution import SCRIPTS
 from .injected import events
-from .runs import NO_PROGRAM, WHAT_IS_SEEN, Programs, Run, gpu_profiles, record_runs
+from .runs import NO_PROGRAM, WHAT_IS_SEEN, Run, gpu_profiles, record_runs, with_output
 from .scratch_copy import ScratchCopy
 
+_BUILDING = "CLKERNELS_BUILDING"  # a variable that tells the commands of a build which one it is
 _KEY = f"{TABLE}.record"
 # Well-known modules whose distribution has another name.
 _DISTRIBUTIONS = {
@@ -46,57 +39,44 @@ _DISTRIBUTIONS = {
 }
 
 
-@dataclass(frozen=True)
-class Distribution:
-    """Describes what a build is about to ship, apart from the bundle."""
-
-    name: str
-    version: str
-    package: str | None  # the one that gets the bundle
-    files: Mapping[Path, Path]  # each file on disk, by its path in the wheel
-
-    @classmethod
-    def from_source_tree(cls, config: Config, pyproject: dict[str, Any]) -> Distribution:
-        """Take the packages as they lie in the project, for a build that has no backend."""
-        found = packages.on_disk(config, pyproject)
-        files: dict[Path, Path] = {}
-        chosen = None
-        # With --out, a project need not have a package, nor say which one gets the bundle.
-        with suppress(ConfigError):
-            for name in found.names:
-                folder, parts = found.folder_of(name), _import_name(name).split(".")
-                while len(parts) > 1 and (folder.parent / "__init__.py").exists():
-                    folder, parts = folder.parent, parts[:-1]
-                files |= {Path(*parts, one.relative_to(folder)): one for one in files_in(folder)}
-            chosen = _import_name(packages.choose(config, found))
-        version = str(dig(pyproject, "project", "version") or "0")
-        return cls(found.project_name, version, chosen, files)
-
-    def install(self, folder: Path, plan: Plan) -> None:
-        """Copy the files to `folder`, with a bundle of sources for code that imports it."""
-        for path, source in self.files.items():
-            if FOLDER not in path.parts:
-                (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(source, folder / path)
-        if self.package:
-            write_files(folder.joinpath(*self.package.split("."), FOLDER), contents(plan, [], {}))
-        # Many packages ask importlib.metadata for their own version when they are imported.
-        stem = importable(self.name)
-        headers = f"Metadata-Version: 2.1\nName: {self.name}\nVersion: {self.version}\n"
-        if stem.isidentifier():
-            write_files(folder, {f"{stem}.dist-info/METADATA": headers.encode()})
-
-
-def _import_name(found: str) -> str:
-    """Drop a folder that by custom holds packages, and is not a namespace itself."""
-    return re.sub(r"^(python|lib)\.", "", found)
-
-
 @dataclass
 class Recorded:
-    programs: list[Programs] = field(default_factory=list)  # of each run that counts
+    runs: list[Run] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)  # errors, if binaries are required
+
+
+def _commands(config: Config, pyproject: dict[str, Any], installed: Path) -> list[Command]:
+    """Return the table's commands, which import the project from the folder `installed`."""
+    variables = {
+        events.BUILT: str(installed),
+        _BUILDING: _identity(config, pyproject),
+        "PATH": os.pathsep.join([str(installed / SCRIPTS), os.environ.get("PATH", os.defpath)]),
+        "CLKERNELS_LOAD": "source",  # so that no installed pack or bundle has a say
+        # pytest would refuse a test that it finds in the project and imports from `installed`.
+        "PY_IGNORE_IMPORTMISMATCH": "1",
+    }
+    found = []
+    for words in config.record:
+        program = sys.executable if words[0] in ("python", "python3") else words[0]
+        arguments, name = [program, *words[1:]], shlex.join(words)
+        found.append(Command(arguments, config.root, variables, config.timeout, name, capture=True))
+    return found
+
+
+def is_nested(config: Config, pyproject: dict[str, Any]) -> bool:
+    """Say whether this build was started by the command that a build of this project runs."""
+    identity = _identity(config, pyproject)
+    # tox passes few variables on, so our ancestors are asked too.
+    for process in psutil.Process().parents():
+        with suppress(psutil.Error):
+            if process.environ().get(_BUILDING) == identity:
+                return True
+    return os.environ.get(_BUILDING) == identity
+
+
+def _identity(config: Config, pyproject: dict[str, Any]) -> str:
+    return events.digest(ascii([dig(pyproject, "project", "name"), config.record]))
 
 
 def record_commands(
@@ -104,83 +84,58 @@ def record_commands(
     pyproject: dict[str, Any],
     installed: Path,
     available: Compilers,
-    scratch: Path,
     progress: Progress,
 ) -> Recorded:
     """Run the commands in order, in one copy of the project, importing from `installed`."""
+    recorded, listed = Recorded(), _commands(config, pyproject, installed)
     try:
-        copy = ScratchCopy(config.root, scratch / "project", [scratch])
+        copy = ScratchCopy(listed[0], installed.with_name("project"))
     except BuildError as error:
         return Recorded(failures=[f"{_KEY}: {error}"])
-    variables = {
-        **copy.variables(os.environ),
-        events.BUILT: str(installed),
-        "CLKERNELS_LOAD": "source",  # so that no installed pack or bundle has a say
-        # pytest would refuse a test that it finds in the project and imports from `installed`.
-        "PY_IGNORE_IMPORTMISMATCH": "1",
-    }
+    # Files are named as in the project, not by their long paths in a copy, or a copy of the copy.
+    long_path = re.compile(rf"""[^\s"']*{re.escape(str(copy.folder) + os.sep)}""")
 
-    def explain(run: Run) -> str:
-        # Name files as in the project, not by their long paths in a copy, or a copy of the copy.
-        output = re.sub(rf"""[^\s"']*{re.escape(str(copy.folder) + os.sep)}""", "", run.output)
-        return _explanation(replace(run, output=output), config, pyproject, installed)
-
-    recorded, remark = Recorded(), ""
-    if gpu_profiles(config, available):
-        remark = " (also as a GPU, so don't keep results that it writes outside the project)"
-    progress.begin("recording", len(config.record))
+    remark = " (also as a GPU)" if gpu_profiles(config, available) else ""
+    progress.begin("recording", len(listed))
     try:
-        for words in config.record:
-            is_python = words[0] in ("python", "python3")
-            program = sys.executable if is_python else copy.redirect(words[0])
-            arguments = [program, *map(copy.redirect, words[1:])]
-            command = Command(arguments, copy.folder, variables, config.timeout, capture=True)
-            runs = record_runs(command, config, available, lambda running: progress.waiting())
-            line = shlex.join(words)
-            step = f"{line}{remark}"
+        for command in listed:
+            where, step = f"{_KEY}: `{command.name}`", command.name + remark
             progress.started(step)
-            _collect(recorded, f"{_KEY}: `{line}`", runs, explain)
+            in_copy, last_lines = copy.redirected(command), set()
+            try:
+                for run in record_runs(in_copy, config, available, lambda _: progress.waiting()):
+                    recorded.runs.append(replace(run, command=command))
+                    recorded.warnings += [one for one in run.warnings if one != NO_PROGRAM]
+                    if run.programs and not run.ending.status:
+                        continue
+                    failure, output = _failure(run), long_path.sub("", run.ending.output)
+                    # A mistake usually ends each run alike, so its output is shown once.
+                    if output.rpartition("\n")[2] not in last_lines:
+                        failure += _explanation(run, output, config, pyproject, installed)
+                    last_lines.add(output.rpartition("\n")[2])
+                    recorded.failures.append(f"{where}: {failure}")
+            except BuildError as error:
+                recorded.failures.append(f"{where}: {error}")
             progress.finished(step)
     finally:
         progress.end()
     return recorded
 
 
-def _collect(
-    recorded: Recorded, where: str, runs: Iterator[Run], explain: Callable[[Run], str]
-) -> None:
-    """Add the runs of one command. One that failed counts only if a driver was the cause."""
-    last_lines = set()
-    try:
-        for run in runs:
-            recorded.warnings += [warning for warning in run.warnings if warning != NO_PROGRAM]
-            if not run.status or run.failed_by_emulation:
-                recorded.programs.append(run.programs)
-            if run.status or not run.programs:
-                # A mistake usually ends each run alike, so its output is shown once.
-                ending = run.output.rpartition("\n")[2]
-                details = "" if ending in last_lines else explain(run)
-                last_lines.add(ending)
-                recorded.failures.append(f"{where}: {_outcome(run)}{details}")
-    except BuildError as error:
-        recorded.failures.append(f"{where}: {error}")
+def _failure(run: Run) -> str:
+    if run.ending.status:
+        return f"{run.problem}."
+    device = f" when it ran as {run.profile.name}" if run.profile else ""
+    return f"the command built no OpenCL program{device}. {WHAT_IS_SEEN}"
 
 
-def _outcome(run: Run) -> str:
-    if not run.status:
-        device = f" when it ran as {run.profile.name}" if run.profile else ""
-        return f"the command built no OpenCL program{device}. {WHAT_IS_SEEN}"
-    lost = "what it would have built later" if run.failed_by_emulation else "all that it built"
-    return f"{run.failure}, so {lost} is left out."
-
-
-def _explanation(run: Run, config: Config, pyproject: dict[str, Any], installed: Path) -> str:
+def _explanation(
+    run: Run, output: str, config: Config, pyproject: dict[str, Any], installed: Path
+) -> str:
     """Return the end of a run's output, and what to do about it."""
-    lines = [""]
-    if run.output:
-        lines += ["Its output ended with:", *(f"  | {line}" for line in run.output.splitlines())]
-    missing = re.findall(r"No module named '?(\w[\w.]*)", run.output) if run.status else []
-    if run.timed_out:
+    lines = [with_output(output)]
+    missing = re.findall(r"No module named '?(\w[\w.]*)", output) if run.ending.status else []
+    if run.ending.timed_out:
         lines.append(
             f"It had {config.timeout:g} seconds. Give it less to do, see that it waits for no "
             "window, or raise `timeout`."
@@ -192,7 +147,12 @@ def _explanation(run: Run, config: Config, pyproject: dict[str, Any], installed:
         )
     elif missing:
         lines += _advice_on_module(missing[-1].partition(".")[0], pyproject)
-    elif "No such file" in run.output and (config.root / "PKG-INFO").exists():
+    elif re.search("Permission denied|readonly database|unable to open database", output):
+        lines.append(
+            "It runs in a scratch copy of the project, and may write only there and in TMPDIR. "
+            "Have it write to a relative path that passes through no link."
+        )
+    elif "No such file" in output and (config.root / "PKG-INFO").exists():
         lines.append("This is an sdist. Does it have the files that the command reads?")
     return "\n  ".join(lines)
 

@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..runtime.drivers.pocl.archive import GENERIC
 from ..runtime.wording import kernel_names
+from ..settings.config import Launch
 from .injected import events
 from .injected.events import Event
 
@@ -27,7 +29,16 @@ class ForeignProgram(NamedTuple):
     seconds: float
 
 
-class LaunchCode(NamedTuple):
+class CompiledLaunch(NamedTuple):
+    """A launch for which PoCL had to make machine code."""
+
+    kernel: str
+    shape: str
+    seconds: float
+    event: Event | None  # the observer's report of it, if pyopencl launched it
+
+
+class _LaunchCode(NamedTuple):
     """Describes the machine code that PoCL made for one kind of launch."""
 
     ended: float  # the time at which it was linked
@@ -65,11 +76,34 @@ def foreign_programs(folder: Path, reported: Sequence[Event]) -> list[ForeignPro
     return found
 
 
-def launch_code(folder: Path) -> list[LaunchCode]:
-    """Return the code that was compiled for launches, the earliest first."""
-    found = []
+def compiled_launches(folder: Path, reported: Sequence[Event]) -> list[CompiledLaunch]:
+    """Return the launches that PoCL compiled for, the earliest first."""
+    codes = []
     for bitcode in folder.glob("*/*/*/*/parallel.bc"):
         shape = bitcode.parent
         ended = max(path.stat().st_mtime for path in shape.iterdir())
-        found.append(LaunchCode(ended, bitcode.stat().st_mtime, shape.parent.name, shape.name))
-    return sorted(found)
+        codes.append(_LaunchCode(ended, bitcode.stat().st_mtime, shape.parent.name, shape.name))
+    launches = events.in_order(reported, having="launch")
+    found, previous_end = [], 0.0
+    for code in sorted(codes):
+        event = _launch_of(code, launches)
+        # PoCL compiles for one launch at a time.
+        start = max(event["at"] if event else code.halfway, previous_end)
+        seconds, previous_end = max(code.ended - start, 0), code.ended
+        if event:
+            found.append(CompiledLaunch(event["launch"][0], code.shape, seconds, event))
+        elif code.shape != GENERIC:  # which is compiled when a binary is exported
+            found.append(CompiledLaunch(code.kernel, code.shape, seconds, None))
+    return found
+
+
+def _launch_of(code: _LaunchCode, launches: Sequence[Event]) -> Event | None:
+    """Return the last launch that could have led to this compilation."""
+    size = tuple(map(int, code.shape.split("-")[:3]))
+    for event in reversed(launches):
+        launch = Launch.of(*event["launch"])
+        has_name = launch.kernel[:40] == code.kernel[:40]  # PoCL shortens long names
+        has_size = launch.local_size in ((), size) or not any(size)
+        if event["at"] <= code.halfway and has_name and has_size:
+            return event
+    return None

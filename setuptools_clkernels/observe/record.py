@@ -9,21 +9,16 @@ from pathlib import Path
 
 import filelock
 
-from ..bundle.pack import importable
 from ..compiler.process.workspace import Workspace
-from ..compiler.targets import find_compilers
-from ..errors import BuildError, CommandFailed
+from ..errors import BuildError
 from ..plan import recording
 from ..plan.recording import HOST, Recording, whole_family
 from ..runtime.source.nearest import VARYING_TEXT, is_reordering
-from ..settings.config import Config
 from . import profiles
 from .command import Command
-from .injected import events
-from .runs import Programs, Waiting, record_run, record_runs, summary
+from .runs import Outcome, Programs, Waiting, record_run, summary
 
 _LOCK_SECONDS = 300
-_INCOMPLETE = "so what it would have built later is missing"
 
 
 @dataclass(frozen=True)
@@ -63,16 +58,16 @@ def record(
     warnings, status = [], 0
     for profile in emulated:
         run = record_run(Command(command), profile, waiting)
-        programs, status = joined(programs, run.programs), run.status or status
+        programs, status = joined(programs, run.programs), run.ending.status or status
         warnings += [warning for warning in run.warnings if warning not in warnings]
         if profile and profile.family == HOST:
             warnings.append(f"{gpu} describes no GPU, so the command saw {profile.name}")
-        if run.failed_by_emulation and not check:
-            warnings.append(f"{run.failure}, {_INCOMPLETE}")
-        elif run.status:
+        if run.outcome is Outcome.CUT_SHORT and not check:
+            warnings.append(run.problem)
+        elif run.outcome is not Outcome.COMPLETE:
             warnings.append(f"{run.failure}, so {path} is unchanged")
             message = _keep_apart(path, programs) if programs and not check else ""
-            return RecordOutcome(run.status, message, warnings)
+            return RecordOutcome(status, message, warnings)
 
     if check:
         _compare(programs, known, path, warnings, f"--append --as {gpu}" if gpu else "--append")
@@ -95,48 +90,6 @@ def record(
 def add_recording(path: Path, other: Path) -> RecordOutcome:
     """Add the recording `other` to the one at `path`, which need not exist yet."""
     return RecordOutcome(0, _append(path, _read(other)))
-
-
-def record_for_targets(
-    command: Sequence[str],
-    config: Config,
-    path: Path,
-    waiting: Waiting,
-    pack_name: str,
-    launcher: Sequence[str] = (),
-) -> list[str]:
-    """Record a pack's command for the targets of `config` in `path`, and return the warnings.
-
-    `launcher` starts the workers that look for the targets' compilers, and never the command.
-
-    Raises:
-        ConfigError: if `pack_name` is that of a package where the command runs.
-    """
-    with Workspace(launcher) as workspace:
-        available = find_compilers(workspace, config) if config.targets else None
-    found: list[Programs] = []
-    warnings: list[str] = []
-    has_succeeded, may_lack = False, not config.require_binaries
-    variables = {events.PACK: importable(pack_name)}
-    for run in record_runs(Command(command, variables=variables), config, available, waiting):
-        warnings += [warning for warning in run.warnings if warning not in warnings]
-        if run.failed_by_emulation and may_lack:
-            warnings.append(f"{run.failure}, {_INCOMPLETE}")
-        elif 0 < run.status < 128 and not run.profile and has_succeeded and may_lack:
-            # The application may need a GPU.
-            warnings.append(
-                f"{run.failure} on the devices here, so the pack serves only the GPUs among the "
-                "targets"
-            )
-            continue
-        elif run.status:
-            raise CommandFailed(f"{run.failure}, so no pack was written", warnings, run.status)
-        found.append(run.programs)
-        has_succeeded |= bool(run.programs) and not run.status
-    if not any(found) and not config.recordings:
-        raise BuildError("there is nothing to pack", warnings)
-    save(path, joined(*found))
-    return warnings
 
 
 def joined(*recordings: Programs) -> Programs:

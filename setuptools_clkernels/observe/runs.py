@@ -1,9 +1,9 @@
 """Runs a command under the recorder, on the devices here or as a GPU, and returns what it built."""
 
 import json
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from pathlib import Path
 
 from ..compiler.drivers.pocl.compiler import cache_warning
@@ -19,6 +19,7 @@ from .command import Command, Ending, observation
 from .injected import events
 from .injected.events import Event
 from .profiles import DeviceProfile
+from .scratch_copy import ScratchCopy
 
 Programs = Mapping[str, RecordedProgram]
 
@@ -45,47 +46,80 @@ class Running:
 Waiting = Callable[[Running], None]  # this is called often while a command runs
 
 
+class Outcome(Enum):
+    """What the end of a run means for the programs that it built."""
+
+    COMPLETE = auto()
+    # The driver that emulated a GPU crashed or refused a program. What came before is sound.
+    CUT_SHORT = auto()
+    # It failed on the devices here after it had passed as a GPU, so it may just need one.
+    NEEDS_GPU = auto()
+    FAILED = auto()
+
+
+_CONSEQUENCES = {
+    Outcome.CUT_SHORT: "what it would have built later is missing",
+    Outcome.NEEDS_GPU: "only the GPUs among the targets are served",
+    Outcome.FAILED: "all that it built is left out",
+}
+
+
 @dataclass(frozen=True)
 class Run:
-    """Holds the outcome of one run of a command under the recorder."""
+    """One run of a command under the recorder."""
 
+    command: Command
     profile: DeviceProfile | None  # the GPU that it ran as, or None for the devices here
     programs: Programs  # what it built, even if it then failed
-    status: int  # as a shell gives it
-    timed_out: bool
-    output: str  # its last lines, if they were captured
+    ending: Ending
+    outcome: Outcome
     warnings: list[str]
-    # The driver that emulated the GPU crashed or refused a program. The warnings say which.
-    failed_by_emulation: bool
+    compile_seconds: float  # for its programs and launches
+    had_hits: bool  # whether an installed bundle served it
+
+    @property
+    def usable_programs(self) -> Programs:
+        return self.programs if self.outcome in (Outcome.COMPLETE, Outcome.CUT_SHORT) else {}
 
     @property
     def failure(self) -> str:
         """Say how the command failed."""
-        how = "timed out" if self.timed_out else f"failed with status {self.status}"
-        when = f" when it ran as {self.profile.name}" if self.profile else ""
-        return f"the command {how}{when}"
+        if self.profile:
+            return f"the command {self.ending.how} when it ran as {self.profile.name}"
+        where = " on the devices here" if self.outcome is Outcome.NEEDS_GPU else ""
+        return f"the command {self.ending.how}{where}"
+
+    @property
+    def problem(self) -> str:
+        """Say how the command failed, and what is lost if we go on."""
+        return f"{self.failure}, so {_CONSEQUENCES[self.outcome]}"
 
 
 def record_runs(
     command: Command,
     config: Config,
-    available: Compilers | None,
+    available: Compilers,
     waiting: Waiting = lambda running: None,
 ) -> Iterator[Run]:
     """Run a command as each GPU among the targets of `config`, and then on the devices here.
 
     Each run starts only when it is asked for, so the caller may stop at a failure. No run is made
-    for a target that has no compiler in `available`, which may be None if there are no targets.
+    for a target that has no compiler in `available`.
 
     Raises:
         BuildError: if the command can't be started, or its folder can't be copied.
     """
-    gpus = gpu_profiles(config, available) if available else []
+    gpus, has_passed_as_gpu = gpu_profiles(config, available), False
     for profile in gpus:
-        yield record_run(command, profile, waiting)
+        run = record_run(command, profile, waiting)
+        has_passed_as_gpu |= run.outcome is Outcome.COMPLETE and bool(run.programs)
+        yield run
     has_cpu_target = not all(map(profiles.of_target, config.targets))
     if config.uses_devices or has_cpu_target or not gpus:
-        yield record_run(command, None, waiting)
+        run = record_run(command, None, waiting)
+        if has_passed_as_gpu and run.ending.gave_error:
+            run = replace(run, outcome=Outcome.NEEDS_GPU)
+        yield run
 
 
 def gpu_profiles(config: Config, available: Compilers) -> list[DeviceProfile]:
@@ -104,7 +138,7 @@ def record_run(command: Command, profile: DeviceProfile | None, waiting: Waiting
     """Record a command on the devices here, or as the GPU of `profile` in a scratch copy."""
     reported: list[Event] = []
     for attempt in range(_MAX_ATTEMPTS):
-        ending, latest = _attempt(command, profile, attempt, waiting)
+        ending, latest, seconds = _attempt(command, profile, attempt, waiting)
         reported += latest
         # A GPU's kernels can crash a CPU's driver, and then another driver here may cope.
         if not (ending.crashed and any(event.get("has_fallback") for event in latest)):
@@ -131,38 +165,71 @@ def record_run(command: Command, profile: DeviceProfile | None, waiting: Waiting
         warnings.append(
             f"the command crashed while {hosts[0]} emulated the GPU, so it ran again on {hosts[-1]}"
         )
+    warnings += _own_binaries(reported)
     if not programs and not ending.status:
         warnings.append(NO_PROGRAM)
     if not programs and not profile:
         warnings += filter(None, [cache_warning()])
-    is_refused = bool(refusals) and 0 < ending.status < 128 and not ending.timed_out
-    by_emulation = is_refused or (bool(hosts) and ending.crashed)
-    return Run(
-        profile, programs, ending.status, ending.timed_out, ending.output, warnings, by_emulation
-    )
+
+    if not ending.status:
+        outcome = Outcome.COMPLETE
+    elif (refusals and ending.gave_error) or (hosts and ending.crashed):
+        outcome = Outcome.CUT_SHORT
+    else:
+        outcome = Outcome.FAILED
+    had_hits = any(event.get("is_hit") for event in reported)
+    return Run(command, profile, programs, ending, outcome, warnings, seconds, had_hits)
+
+
+def with_output(output: str) -> str:
+    """Return the lines that show the end of a command's output below a message."""
+    if not output:
+        return ""
+    return "\n  | ".join(["\n  Its output ended with:", *output.splitlines()])
+
+
+def _own_binaries(reported: Sequence[Event]) -> Iterator[str]:
+    """Warn of kernels that the command loaded from binaries of its own, and never from source."""
+    loaded: set[str] = set()
+    built: set[str] = set()
+    for event in reported:
+        if "kernels" in event:
+            (built if event["has_source"] else loaded).update(event["kernels"])
+    if loaded - built:
+        yield (
+            f"the command loaded {first_few(sorted(loaded - built), 4)} from binaries of its own, "
+            "which can't be recorded. If a library saved them in an earlier run, delete its cache "
+            "or turn that off."
+        )
 
 
 def _attempt(
     command: Command, profile: DeviceProfile | None, attempt: int, waiting: Waiting
-) -> tuple[Ending, list[Event]]:
-    """Run a command once. `attempt` chooses among the drivers that can emulate a GPU."""
+) -> tuple[Ending, list[Event], float]:
+    """Run a command once. `attempt` chooses among the drivers that can emulate a GPU.
+
+    Returns:
+        How it ended, what it reported, and the seconds that it spent compiling.
+    """
     with observation() as run:
-        cache = run.folder / "pocl"
-        variables = pocl_cache.variables(cache) | {events.PROFILE: ""}
-        if profile:
-            command = replace(command, in_copy=True)  # as it may compute wrong values
+        variables = run.empty_user_cache() | {events.PROFILE: ""}
+        observed = command
+        if profile:  # then it may compute wrong values
+            observed = ScratchCopy(command, run.folder / "copy").redirected(command)
             file = run.folder / "profile.json"
             file.write_text(json.dumps([profile.answers, attempt]), encoding="ascii")
             variables |= {
                 events.PROFILE: str(file),
                 "CLKERNELS_LOAD": "source",  # or an installed bundle would offer the GPU's binary
-                "XDG_CACHE_HOME": str(run.folder / "caches"),  # so the user's keep nothing of it
                 "LOOPY_NO_CACHE": "1",
             }
         running = Running(profile, run.events)
-        ending = run.run(command, "recorder", variables, lambda: waiting(running))
+        ending = run.run(observed, "recorder", variables, lambda: waiting(running))
         reported, is_cut = events.read(run.events)
-        foreign = pocl_cache.foreign_programs(cache, reported)
+        foreign = pocl_cache.foreign_programs(run.pocl_cache, reported)
+        launches = pocl_cache.compiled_launches(run.pocl_cache, reported)
+    seconds = sum(event.get("seconds", 0) for event in reported)
+    seconds += sum(launch.seconds for launch in launches if launch.event)
 
     for clash in _values(reported, "name_clash"):
         raise ConfigError("--name", clash)
@@ -180,13 +247,13 @@ def _attempt(
             f"with the kernels {first_few(kernels, 4) or 'unknown'}. That can't be recorded: "
             f"{pocl_cache.NOT_PYOPENCL}."
         )
-    return ending, reported
+    return ending, reported, seconds
 
 
 def _is_own(header: Path, command: Command, scratch: Path) -> bool:
     """Say whether a header is the project's: in the working folder, or in a copy of that."""
-    made_by_build = [command.variables.get(name, "") for name in (events.COPY, events.BUILT)]
-    folders = [str(command.folder), str(scratch), *os.pathsep.join(made_by_build).split(os.pathsep)]
+    folders = [str(command.folder), str(scratch)]
+    folders += [command.variables.get(name, "") for name in (events.ORIGINAL, events.BUILT)]
     return any(is_own_file(header, Path(folder)) for folder in folders if folder)
 
 

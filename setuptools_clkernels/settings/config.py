@@ -70,6 +70,7 @@ class Config:
     targets: tuple[str, ...] = ()
     autoload: bool = False
     require_binaries: bool = False
+    verify: bool = True
     timeout: float = 600
     cubin: bool = True
     record: tuple[tuple[str, ...], ...] = ()  # commands, each split into words

@@ -230,6 +230,7 @@ PROJECT_KEYS = {
     ),
     "autoload": Key(_BOOLEAN, "Intercept as soon as pyopencl is imported."),
     "require-binaries": Key(_BOOLEAN, "Fail, rather than warn, when a binary is missing."),
+    "verify": Key(_BOOLEAN, "Run the commands of `record` again, against the finished bundle."),
     "timeout": Key(
         Kind(_seconds, {"type": "number", "exclusiveMinimum": 0}),
         "Seconds for one program on one device, and for one run of a recorded command.",

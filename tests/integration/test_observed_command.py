@@ -10,9 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import CLKERNELS, ROOT, eventually, is_running, run, snapshot
 
+from setuptools_clkernels.compiler.process import cleanup
 from setuptools_clkernels.errors import BuildError
-from setuptools_clkernels.observe import processes
 from setuptools_clkernels.observe.command import Command, observation
+from setuptools_clkernels.observe.scratch_copy import ScratchCopy
 
 STUBBORN = """
 import os, signal, subprocess, sys, time
@@ -46,7 +47,8 @@ print(*sorted(os.listdir("src")))"""
     arguments = [str(site / "bin/python"), "-B", "-c", code, str(root / "argument")]
     before = snapshot(root)
     with observation() as observed:
-        command = Command(arguments, root, variables, in_copy=True, capture=True)
+        command = Command(arguments, root, variables, capture=True)
+        command = ScratchCopy(command, observed.folder / "copy").redirected(command)
         ending = observed.run(command, "recorder", {})
     assert (ending.status, ending.output) == (0, "editable.py result")
     assert snapshot(root) == before
@@ -70,10 +72,10 @@ def test_it_is_stopped_at_its_time_limit(capture):
 
 
 def test_processes_that_ignore_a_signal_are_killed(monkeypatch):
-    monkeypatch.setattr(processes, "GRACE_SECONDS", 0.2)
+    monkeypatch.setattr(cleanup, "GRACE_SECONDS", 0.2)
     with subprocess.Popen([sys.executable, "-c", STUBBORN], stdout=subprocess.PIPE) as child:
         pids = child.stdout.readline().decode().split()
-        processes.stop(child.pid, signal.SIGHUP)
+        cleanup.stop_command("no such mark", signal.SIGHUP, [child.pid])
     eventually(lambda: not any(map(is_running, pids)))
     assert len(pids) == 2
 
@@ -107,7 +109,7 @@ assert all(path.stat().st_mode & 0o200 for path in folder.rglob("*"))"""
 @pytest.mark.parametrize("name", ["a:b", "a'b", 'a"b'])
 def test_a_folder_with_a_colon_or_a_quote_is_avoided_or_named(tmp_path, monkeypatch, name):
     (tmp_path / name).mkdir()
-    is_observed = "import sys; assert 'PostImportHook' in str(sys.meta_path)"
+    is_observed = "import sys; assert '_clkernels_recorder' in sys.modules"
     with monkeypatch.context() as patch:
         patch.setenv("CLKERNELS_CACHE_DIR", str(tmp_path / name))
         assert python(is_observed).status == 0

@@ -172,7 +172,7 @@ def test_a_mistake_is_named_and_writes_nothing(project, monkeypatch, capsys, arg
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("My.App", '"my_app" would overwrite the package of that name'),
+        ("My.App", '"my_app" would overwrite the installed package of that name'),
         ("lab", '"lab" would hide'),
         ("earlier-pack", "there is nothing to pack"),
         ("app", "there is nothing to pack"),

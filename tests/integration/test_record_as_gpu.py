@@ -15,7 +15,7 @@ from setuptools_clkernels.cli import main
 from setuptools_clkernels.compiler.process.workspace import Workspace
 from setuptools_clkernels.compiler.targets import find_compilers
 from setuptools_clkernels.errors import Error
-from setuptools_clkernels.observe import profiles
+from setuptools_clkernels.observe import landlock, profiles
 from setuptools_clkernels.observe.command import Command
 from setuptools_clkernels.observe.runs import record_runs
 from setuptools_clkernels.runtime.drivers.intel import IntelGpu
@@ -152,11 +152,12 @@ def test_what_was_recorded_only_as_a_card_is_compiled_only_for_its_family(record
     assert "--as" not in site.built.stderr
 
 
-def test_a_gpu_target_with_recordings_of_a_cpu_alone_warns(recorded):
-    env = NO_DEVICES | {"CLKERNELS_NVIDIA_COMPILER": "absent"}
-    done = recorded.table('recordings = ["host.recording"]\ntargets = ["sm_86"]').cli(
-        "check", env=env
-    )
+def test_a_gpu_target_with_recordings_of_a_cpu_alone_warns_if_it_has_a_compiler(recorded):
+    recorded.table('recordings = ["host.recording"]\ntargets = ["sm_86"]')
+    done = recorded.cli("check", env=NO_DEVICES | {"CLKERNELS_NVIDIA_COMPILER": "absent"})
+    assert "cannot build for sm_86" in done.stderr
+    assert "--as" not in done.stderr
+    done = recorded.cli("check", env=NO_DEVICES | installed.nvidia_compiler())
     assert "record --append --as nvidia" in done.stderr
 
 
@@ -299,7 +300,7 @@ def test_one_command_records_here_and_as_the_card_and_packs(project):
 def test_an_application_that_needs_a_gpu_is_packed_for_it_alone(project):
     project.write({"app.py": f"{BARE}cl.Context(dev_type=cl.device_type.GPU){SHAPED}"})
     done = pack_for_a_card(project)
-    assert "so the pack serves only the GPUs" in done.stderr
+    assert "so only the GPUs among the targets are served" in done.stderr
     assert ("NVIDIA sm_90" in done.stdout, "PoCL" in done.stdout) == (True, False)
 
 
@@ -422,6 +423,7 @@ def test_pocl_5_is_tried_last_and_after_a_crash_the_command_runs_again(project):
     assert len(api.list_recording(project.root / "kernels.recording")) == 2
 
 
+@pytest.mark.skipif(not landlock.is_available(), reason="only Landlock enforces this")
 def test_an_absolute_path_in_the_program_cannot_change_the_real_folder(project):
     project.write({"out/result.txt": "right"})
     code = f"""
@@ -438,5 +440,5 @@ def test_an_absolute_path_in_the_program_cannot_change_the_real_folder(project):
                 print(error)
     """
     done = project.record(code, *AS_NVIDIA, prelude=BARE)
-    assert done.stdout.count("scratch copy") == 3
+    assert done.stdout.count("Permission denied") == 3
     assert (project.root / "out/result.txt").read_text() == "right"

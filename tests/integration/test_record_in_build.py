@@ -124,17 +124,6 @@ def test_the_sdist_lacks_what_the_command_names_but_the_project_ignores(library,
     assert names & {"use.py", "data.txt", "private.json", "tools/a.py"} == {"use.py", "data.txt"}
 
 
-def test_the_command_reads_but_cannot_change_linked_data_that_was_not_copied(library, tmp_path):
-    store = Project(tmp_path / "store").write({"result.txt": "right"}).root
-    with open(store / "large", "wb") as large:
-        large.truncate(100 << 20)
-    (library.root / "data").symlink_to(store)
-    script = "assert open('data/result.txt').read() == 'right'; open('data/result.txt', 'w')"
-    library.write({"use.py": script}).table('record = "python3 use.py"')
-    assert f"only links to {store}/result.txt" in "".join(build(library).warnings)
-    assert (store / "result.txt").read_text() == "right"
-
-
 @pytest.mark.parametrize(
     "command", ["python a.py && python b.py", "python a.py >log", "cd x; ls", "N=3 python a.py"]
 )
@@ -282,5 +271,5 @@ def test_an_sdist_gets_what_a_command_names_and_imports(project, command, expect
     project.write({"tools/use.py": "import os\nfrom . import shared"}).table(
         f'record = "{command}"'
     )
-    found = api.source_files(api.Project.read(project.root), for_sdist=True)
+    found = api.files_for_record(api.Project.read(project.root), [], lambda path: False)
     assert (found.paths, found.warnings) == (expected, [])

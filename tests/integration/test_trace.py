@@ -53,7 +53,7 @@ with kernels.intercept():
         assert program.keys() == {"kernels", "hit", "code", "reason", "caller", "seconds"}
         assert program["caller"].endswith(line_of(site, mark))
         assert program["seconds"] > 0
-        assert program["reason"] in done.stdout
+        assert program["reason"] in " ".join(done.stdout.split())
     assert "no variant k [UNLISTED=1]" in done.programs[1]["reason"]
     assert "no program with this text" in done.programs[3]["reason"]
     assert [one["code"] for one in done.programs] == ["hit", "no-variant", "hit", "no-program"]
@@ -62,11 +62,9 @@ with kernels.intercept():
     assert launch == {"kernel": "k", "shape": "3-1-1-goffs0-smallgrid"}
     assert "2 hits, 2 misses, and 1 launch that compiled. Time lost:" in done.stdout
     assert "INFO" not in done.stderr
-    steps = re.findall(r"To win back ([\d.]+) (m?s), (.*)", done.stdout)
-    for advice in ("jit = false", "add that variant", "record --append"):
-        assert sum(advice in step for _, _, step in steps) == 1
-    seconds = [float(number) / (1000 if unit == "ms" else 1) for number, unit, _ in steps]
-    assert seconds == sorted(seconds)
+    assert "jit = false" in done.stdout
+    assert done.stdout.splitlines()[-1] == '    record = ["python app.py"]'
+    assert max(map(len, done.stdout.splitlines())) <= 120
 
 
 def test_hits_alone_pass_and_the_applications_log_is_as_before(bundled):
@@ -114,23 +112,10 @@ library.build(ctx, {macro!r})
     assert "depends on the data" in done.stdout
 
 
-def test_on_a_card_the_advice_names_its_family():
-    for code in "no-program", "no-binary":
-        step = api.Build([], code, "", "", 1, ["nvidia"]).step
-        assert "`clkernels record --as nvidia --append" in step
-        assert "`clkernels devices --json`" in step
-
-
 def test_kernels_are_named_through_pyopencls_macros():
     assert kernel_names(
         "WITHIN_KERNEL void helper() {}\nKERNEL\nREQD_WG_SIZE(N, 1, 1)\nvoid scan() {}"
     ) == ["scan"]
-
-
-def test_a_miss_on_the_value_of_a_define_gets_the_flag_and_the_line():
-    step = api.Build([], "other-number", "", "", 1, defines=["NIMAGE", "NBINS"]).step
-    assert "`--dynamic-define NIMAGE --dynamic-define NBINS`" in step
-    assert '`dynamic-defines = ["NIMAGE", "NBINS"]`' in step
 
 
 def test_a_build_that_no_bundle_is_asked_for_is_not_sent_to_pack_again(bundled):
@@ -182,7 +167,7 @@ def test_each_drivers_cache_is_empty_or_off(capfd, monkeypatch):
 assert not os.path.exists(os.environ["CUDA_CACHE_PATH"]) and "CUDA_CACHE_DISABLE" not in os.environ
 names = "MESA_SHADER_CACHE_DISABLE", "AMD_COMGR_CACHE", "NEO_CACHE_PERSISTENT"
 print(*map(os.environ.get, names))"""
-    assert api.trace([sys.executable, "-c", code]).status == 0
+    assert api.trace(api.Command([sys.executable, "-c", code])).ending.status == 0
     assert capfd.readouterr().out == "true 0 0\n"
 
 
@@ -206,20 +191,3 @@ def test_a_home_that_cannot_be_written_is_named_with_its_remedy(
     message = capsys.readouterr().err
     assert "can't write its cache folder /dev/null/home/.cache/pocl" in message
     assert "Set XDG_CACHE_HOME" in message
-
-
-@pytest.mark.slow
-def test_following_the_advice_on_a_define_makes_another_value_hit(project):
-    code = f"""import site; site.addsitedir(sys.argv[1])
-assert answer(cl.Program(ctx, {kernel("N")!r}).build("-DN=" + sys.argv[2])) == int(sys.argv[2])"""
-    command = ["--", sys.executable, "app.py"]
-    project.write({"app.py": PRELUDE + code}).cli("record", *command, "no-pack", "5")
-
-    def traced(*options):
-        project.cli("pack", "kernels.recording", "--name", "app-kernels", *options)
-        site = project.unpack(*project.root.glob("dist/*.whl"))
-        return project.cli("trace", *command, site.root, "9").stdout
-
-    advice = re.search(r"pack with `(.*?)`", traced())[1]
-    assert advice == "--dynamic-define N"
-    assert "1 hit, 0 misses. Nothing compiled" in traced(*advice.split())

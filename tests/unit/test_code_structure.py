@@ -8,13 +8,13 @@ from collections import Counter
 import pytest
 from support import ROOT
 
-from setuptools_clkernels import __version__, api
+from setuptools_clkernels import __version__, api, pipeline
 from setuptools_clkernels.errors import BuildError
 from setuptools_clkernels.plan import patterns
 
 PACKAGE = ROOT / "setuptools_clkernels"
 CORE = ["runtime", "errors", "settings", "plan", "compiler", "bundle", "observe", "project"]
-LAYERS = [*CORE, "api", "console", "cli", "backends"]
+LAYERS = [*CORE, "sdist", "pipeline", "packing", "api", "console", "cli", "backends"]
 
 
 def imports(path):
@@ -68,7 +68,7 @@ def test_a_wheel_build_reads_the_table_plans_and_lists_the_prebuilt_bundles_once
     project.cli("build", "--out", "prebuilt/one")
     project.edit("pyproject.toml", "local-sizes", 'prebuilt = ["prebuilt/*"]\nlocal-sizes')
     count(table, "parse")
-    count(api, "make_plan")
+    count(pipeline, "make_plan")
     count(patterns, "matches", lambda root, pattern: pattern == "prebuilt/*")
     monkeypatch.chdir(project.root)
     build_meta.build_wheel("dist")

@@ -7,7 +7,8 @@ import pytest
 from support import Project, snapshot
 
 from setuptools_clkernels.errors import BuildError
-from setuptools_clkernels.observe import scratch_copy
+from setuptools_clkernels.observe import landlock, scratch_copy
+from setuptools_clkernels.observe.command import Command
 from setuptools_clkernels.observe.scratch_copy import ScratchCopy
 
 
@@ -36,7 +37,7 @@ def test_no_way_of_writing_in_the_copy_changes_the_original(work, tmp_path):
     os.mkfifo(work / "pipe")
     before = snapshot(work.parent)
 
-    copy = ScratchCopy(work, tmp_path / "scratch").folder
+    copy = ScratchCopy(Command([], work), tmp_path / "scratch").folder
     assert (copy / "../store/out.txt").read_text() == "right"
     assert (copy / "result.txt").stat().st_mtime == (work / "result.txt").stat().st_mtime
     for name in (
@@ -60,7 +61,7 @@ def test_paths_into_the_folder_lead_into_the_copy(work, tmp_path, monkeypatch):
     for name in ("by-shell", "other"):
         (tmp_path / name).symlink_to(work)
     monkeypatch.setenv("PWD", str(tmp_path / "by-shell"))
-    copy = ScratchCopy(work, tmp_path / "scratch")
+    copy = ScratchCopy(Command([], work), tmp_path / "scratch")
     for form in ("{}", "{}/new", "--out={}/x", "-o{}/x", "/lib:{0}:{0}/src", "open('{}/x')"):
         for spelling in (work, tmp_path / "by-shell"):
             assert copy.redirect(form.format(spelling)) == form.format(copy.folder)
@@ -69,6 +70,7 @@ def test_paths_into_the_folder_lead_into_the_copy(work, tmp_path, monkeypatch):
         assert copy.redirect(text) == text
 
 
+@pytest.mark.skipif(not landlock.is_available(), reason="the copy has links only with Landlock")
 def test_environments_and_gits_objects_and_large_linked_data_are_not_copied(
     work, tmp_path, monkeypatch
 ):
@@ -77,7 +79,8 @@ def test_environments_and_gits_objects_and_large_linked_data_are_not_copied(
     files = dict.fromkeys(large, "x" * 2000) | {"env/pyvenv.cfg": "", "conda/conda-meta/a": ""}
     Project(work).write(files | {".git/index": "right"})
     (work / "data").symlink_to("../store")
-    copy = ScratchCopy(work, work / "tmp/scratch", [work / "tmp"]).folder
+    monkeypatch.setattr("tempfile.tempdir", str(work / "tmp"))
+    copy = ScratchCopy(Command([], work), work / "tmp/scratch").folder
     assert all((copy / name).samefile(work / name) for name in [*large, "data/large"])
     assert not (copy / ".git/index").samefile(work / ".git/index")
 
@@ -90,5 +93,5 @@ def test_a_folder_past_the_limit_is_refused_before_anything_is_copied(
     with pytest.raises(
         BuildError, match=r"scratch copy of .*work, which holds more than .* smaller"
     ):
-        ScratchCopy(work, tmp_path / "scratch")
+        ScratchCopy(Command([], work), tmp_path / "scratch")
     assert not Path(tmp_path / "scratch").exists()

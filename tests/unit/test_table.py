@@ -6,7 +6,7 @@ import re
 import pytest
 from support import HEAD, KERNEL, ROOT, kernel
 
-from setuptools_clkernels import api, cli
+from setuptools_clkernels import api, cli, packing
 from setuptools_clkernels.errors import Error
 from setuptools_clkernels.plan.kernel_names import check_kernel_names
 from setuptools_clkernels.plan.planner import make_plan
@@ -238,8 +238,10 @@ def test_commands_are_split_as_a_shell_would(project):
 
 def test_a_packs_dynamic_defines_join_those_of_every_program(project):
     project.table(f'dynamic-defines = "A"\n{PROGRAM}dynamic-defines = ["B", "C"]')
-    packed = api.PackRequest("x", root=project.root, dynamic_defines=["C", "D"]).project()
+    packed = packing._project(
+        api.PackRequest("x", root=project.root, dynamic_defines=["C", "D"]), None
+    )
     assert packed.config.defaults.dynamic_defines == ("A", "C", "D")
     assert packed.config.programs["k"].settings.dynamic_defines == ("B", "C", "D")
     with pytest.raises(Error, match="--dynamic-define: expected the name"):
-        api.PackRequest("x", root=project.root, dynamic_defines=["-DN"]).project()
+        api.pack(api.PackRequest("x", root=project.root, dynamic_defines=["-DN"]))

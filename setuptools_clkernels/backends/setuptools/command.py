@@ -78,6 +78,7 @@ class build_clkernels(Command):
             self.distribution.get_version(),
             self._package(),
             {path.relative_to(build_lib): path for path in files_in(build_lib)},
+            self._entry_points(),
         )
         built = console.build(self.project, folder, api.Purpose.WHEEL, distribution)
         self.written = [(folder / name).relative_to(build_lib).as_posix() for name in built.files]
@@ -120,6 +121,17 @@ class build_clkernels(Command):
             return {}
         source, built = self._in_place(), self._built()
         return {str(built / path.relative_to(source)): str(path) for path in files_in(source)}
+
+    def _entry_points(self) -> str:
+        """Return entry_points.txt. setup() takes its text, or a text or a list for each group."""
+        given = getattr(self.distribution, "entry_points", None) or ""
+        if isinstance(given, str):
+            return given
+        lines = []
+        for group, points in given.items():
+            lines.append(f"[{group}]")
+            lines += [points] if isinstance(points, str) else points
+        return "\n".join(lines)
 
     def _autoload_files(self) -> list[Path]:
         patterns = ("*.clkernels.pth", "*.clkernels.start", "_clkernels_auto_*.py")

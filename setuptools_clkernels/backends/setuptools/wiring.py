@@ -1,10 +1,13 @@
 """Joins `build_clkernels` to a project's commands, whether or not those are its own."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 from setuptools import Distribution
+from setuptools.command.egg_info import FileList
 
+from ... import api, console
 from ...errors import Error
 from ...plan.folders import is_bundle
 from ...project import Project
@@ -103,6 +106,7 @@ def _extend_egg_info(base: Any) -> type:
     class EggInfo(base):  # type: ignore[misc]
         def find_sources(self) -> None:
             """Keep a bundle that was built in place out of the sdist, whatever is grafted."""
+            _forget_files_for_record(self.distribution, Path(self.egg_info, "SOURCES.txt"))
             super().find_sources()
             needed = _prebuilt_files(self.distribution)
             files = self.filelist.files
@@ -115,11 +119,41 @@ def _extend_egg_info(base: Any) -> type:
     return EggInfo
 
 
+def _forget_files_for_record(distribution: Distribution, listing: Path) -> None:
+    """Take the files of `record` out of the last build's list, as setuptools keeps all of that."""
+    config = getattr(distribution, PROJECT).config
+    if config.record and listing.exists() and not (config.root / "PKG-INFO").exists():
+        named = api.named_by_commands(config)
+        lines = listing.read_bytes().splitlines(keepends=True)
+        kept = [line for line in lines if config.root / os.fsdecode(line.strip()) not in named]
+        listing.write_bytes(b"".join(kept))
+
+
+def _extend_sdist(base: Any) -> type:
+    class Sdist(base):  # type: ignore[misc]
+        def make_release_tree(self, base_dir: str, files: list[str]) -> None:
+            """Add the files of `record`. In SOURCES.txt they would be package data, and ship."""
+            project = getattr(self.distribution, PROJECT)
+            allowed = self._allowed_by_template(api.named_by_commands(project.config))
+            more = api.files_for_record(project, files, lambda path: Path(path) not in allowed)
+            console.warn_all(more.warnings)
+            super().make_release_tree(base_dir, [*files, *map(os.path.normpath, more.paths)])
+
+        def _allowed_by_template(self, paths: set[Path]) -> set[Path]:
+            """Return the paths that MANIFEST.in does not exclude, relative to the project."""
+            listed, self.filelist = self.filelist, FileList()  # type: ignore[has-type]
+            self.filelist.extend(map(os.path.relpath, paths))
+            if paths and os.path.exists(self.template):
+                self.read_template()
+            allowed, self.filelist = self.filelist.files, listed
+            return set(map(Path, allowed))
+
+    return Sdist
+
+
 def _extend_bdist_wheel(base: Any) -> type:
     class BdistWheel(base):  # type: ignore[misc]
         def run(self) -> None:
-            from ... import api, console
-
             with wheels.one_build_at_a_time(getattr(self.distribution, PROJECT).config.root):
                 super().run()
             for kind, _, path in self.distribution.dist_files[-1:]:
@@ -134,5 +168,6 @@ _EXTENSIONS = {
     "build": _extend_build,
     "build_py": _extend_build_py,
     "egg_info": _extend_egg_info,
+    "sdist": _extend_sdist,
     "bdist_wheel": _extend_bdist_wheel,
 }

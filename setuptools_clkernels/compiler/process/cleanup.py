@@ -1,7 +1,8 @@
-"""Outlives a build, however it ends, to stop its workers and remove its temporary folders.
+"""Stops processes with all that they started, and cleans up after a build, however that ends.
 
-It runs as a script. Each line of its input is a JSON pair: a verb, and a process group or a folder.
-The input ends when the build does, even by SIGKILL.
+This file also runs as a script, which outlives the build. Each line of its input is a JSON pair: a
+verb, and a process group, a command's mark or a folder. The input ends when the build does, even by
+SIGKILL.
 """
 
 import contextlib
@@ -11,6 +12,11 @@ import shutil
 import signal
 import sys
 import time
+from collections.abc import Collection
+from typing import Any
+
+GRACE_SECONDS = 3
+MARK = "CLKERNELS_RUN"  # a variable that all processes of one run of a user's command inherit
 
 
 class Group:
@@ -42,18 +48,62 @@ class Group:
             self._job.value = None
 
 
+def stop_command(mark: str, number: int, children: Collection[int] = ()) -> None:
+    """Send a signal to each process of a user's command, and then kill those that stay.
+
+    Unlike a worker, a command may share our process group, or start sessions of its own. So its
+    processes are found by their `mark`, or as our `children`, and by their descent from those.
+    """
+    import psutil  # which the script seldom needs, and would start more slowly with
+
+    family = set()
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.pid in children or process.environ().get(MARK) == mark:
+                family |= {process, *process.children(recursive=True)}
+
+    def survivors() -> list[Any]:
+        # psutil.wait_procs would reap the command, and so take its status from its Popen.
+        alive = []
+        for process in family:
+            with contextlib.suppress(psutil.Error):
+                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    alive.append(process)
+        return alive
+
+    def allow_time() -> None:
+        deadline = time.monotonic() + GRACE_SECONDS
+        while survivors() and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    if number == signal.SIGINT:
+        # A terminal has sent them Ctrl-C already, and a second one would cut their clean-up short.
+        allow_time()
+    # On Windows, a process can only be killed.
+    for sent in [signal.SIGTERM] if sys.platform == "win32" else [number, signal.SIGKILL]:
+        for process in survivors():
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(sent)
+        allow_time()
+
+
 def main() -> None:
-    groups, folders = set(), []
+    running, folders = set(), []
     for verb, subject in map(json.loads, sys.stdin):
         if verb == "started":
-            groups.add(subject)
+            running.add(subject)
         elif verb == "ended":
-            groups.discard(subject)
+            running.discard(subject)
         else:
             folders.append(subject)
-    for leader in groups if sys.platform != "win32" else ():
-        Group(leader).kill()
-    if groups:
+    sys.path += sys.argv[1:]  # the build's, which has psutil
+    # On Windows, each group's job object has ended with the build.
+    for subject in running if sys.platform != "win32" else ():
+        if isinstance(subject, str):
+            stop_command(subject, signal.SIGTERM)
+        else:
+            Group(subject).kill()
+    if running:
         time.sleep(0.2)  # a dying worker may still be writing
     for folder in folders:
         shutil.rmtree(folder, ignore_errors=True)

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from . import cleanup
 Watch = Callable[[], None] | None
 _WATCH_SECONDS = 0.5
 # These keep Ctrl-C and signals to the build's group from a child. Each system uses one of them.
-_APART: dict[str, Any] = {
+APART: dict[str, Any] = {
     "start_new_session": True,
     "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
 }
@@ -42,12 +42,12 @@ class Workspace:
 
     def __enter__(self) -> Workspace:
         self._cleanup = subprocess.Popen(
-            [sys.executable, "-I", "-S", cleanup.__file__],
+            [sys.executable, "-I", "-S", cleanup.__file__, *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             bufsize=0,
-            **_APART,
+            **APART,
         )
         try:
             self.scratch = self.temporary_folder()
@@ -100,7 +100,7 @@ class Workspace:
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
-                    **_APART,
+                    **APART,
                 )
             except OSError as error:
                 raise BuildError(f"cannot run {command[0]}: {error.strerror}") from None
@@ -124,6 +124,14 @@ class Workspace:
                 self._running.discard(group)
                 self._tell("ended", child.pid)
             child.wait()
+
+    @contextlib.contextmanager
+    def marking(self) -> Iterator[str]:
+        """Give a mark for a user's command, which is stopped if we die within the block."""
+        mark = os.urandom(8).hex()
+        self._tell("started", mark)
+        yield mark
+        self._tell("ended", mark)
 
     def _tell(self, verb: str, subject: object) -> None:
         assert self._cleanup.stdin

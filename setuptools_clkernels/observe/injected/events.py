@@ -11,6 +11,7 @@ import json
 import os
 import platform
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ Event = dict[str, Any]
 FOLDER = "CLKERNELS_NOTES"  # where to write events
 OBSERVER = "CLKERNELS_OBSERVER"  # "recorder" or "tracer"
 PROFILE = "CLKERNELS_CARD"  # the file with the device profile to emulate, if any
-COPY = "CLKERNELS_COPY"  # the scratch copy and the folder that it is a copy of, if any
+COPY = "CLKERNELS_COPY"  # the scratch copy, if any
+ORIGINAL = "CLKERNELS_ORIGINAL"  # the user's folder, which that is a copy of
 BUILT = "CLKERNELS_BUILT"  # the folder with the package that a build has made, if any
 PACK = "CLKERNELS_PACK"  # the importable name of the pack that is being recorded, if any
 
@@ -69,3 +71,8 @@ def read(folder: Path) -> tuple[list[Event], bool]:
             except ValueError:
                 is_cut = True
     return events, is_cut
+
+
+def in_order(reported: Iterable[Event], having: str) -> list[Event]:
+    """Return the events that have a field, the earliest first."""
+    return sorted((event for event in reported if having in event), key=lambda event: event["at"])

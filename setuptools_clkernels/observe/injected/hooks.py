@@ -78,6 +78,13 @@ def before_compiling(folder: str, program: cl.Program) -> list[cl.Device]:
     return devices
 
 
+def kernel_names(program: cl.Program) -> list[str]:
+    try:
+        return sorted(filter(None, str(program.get_info(cl.program_info.KERNEL_NAMES)).split(";")))
+    except cl.Error:  # it has none, or is not linked yet
+        return []
+
+
 def gpu_families(devices: Iterable[cl.Device]) -> list[str]:
     """Return the families of the GPUs in `devices`."""
     gpus = [device for device in devices if device.type & cl.device_type.GPU]

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import os
+import time
 from collections.abc import Sequence
 from typing import Any
 
 import pyopencl as cl
 
+from ...bundle import pack_name
 from ...plan.capture import capture
 from ...runtime.errors import SourceError
 from ...runtime.patches import internals
-from . import emulation, events, hooks, pack_name
+from . import emulation, events, hooks
 
 _PYOPENCL_HEADERS = os.path.join(os.path.realpath(os.path.dirname(cl.__file__)), "")
 
@@ -31,6 +33,10 @@ class _Recorder:
     def built(self, program: cl.Program, source: str | bytes | None, options: Any) -> None:
         key = None if source is None else self.report_text(source, options, program.devices)
         self.keys[program.int_ptr] = key
+
+    def hit(self, program: cl.Program, source: str | bytes, options: Any) -> None:
+        self.report_once("hit", is_hit=True)
+        self.built(program, source, options)
 
     def report_text(
         self, source: str | bytes, options: Any, devices: Sequence[cl.Device]
@@ -57,10 +63,14 @@ class _Recorder:
             why = next((line for line in lines if "error" in line), lines[0])
             self.report_once((key, "refused"), key=key, refused=why)
 
-    def launched(self, kernel: cl.Kernel, launch: hooks.Launch, *unused: object) -> None:
+    def launched(
+        self, kernel: cl.Kernel, launch: hooks.Launch, global_size: tuple[int, ...], at: float
+    ) -> None:
         key = self.keys.get(kernel.program.int_ptr)
         if key:
-            self.report_once((key, launch), key=key, launch=launch)
+            # A much larger grid may need other code, and then the time of its launch counts.
+            identity = (key, launch, max(global_size).bit_length())
+            self.report_once(identity, key=key, launch=launch, at=at)
 
 
 def install(folder: str) -> None:
@@ -69,7 +79,8 @@ def install(folder: str) -> None:
     if profile:
         emulation.install(profile, folder)
     if os.environ.get(events.PACK):
-        clash = pack_name.clash(os.environ[events.PACK])
+        name = os.environ[events.PACK]
+        clash = pack_name.overwriting(name) or pack_name.hiding(name)
         if clash:
             events.write(folder, name_clash=clash)
 
@@ -80,13 +91,17 @@ def install(folder: str) -> None:
     def recording_build(self: cl.Program, options: Any = None, *args: Any, **kwargs: Any) -> Any:
         options = options if options is None or isinstance(options, str) else list(options)
         devices = hooks.before_compiling(folder, self)
+        started = time.perf_counter()
         try:
             result = build(self, options, *args, **kwargs)
         except cl.Error as error:
             if profile:
                 recorder.refused(self, options, devices, error)
             raise
-        recorder.built(self, internals.source_of(self), options)
+        seconds, source = time.perf_counter() - started, internals.source_of(self)
+        kernels = hooks.kernel_names(self)
+        events.write(folder, kernels=kernels, has_source=source is not None, seconds=seconds)
+        recorder.built(self, source, options)
         return result
 
     @functools.wraps(compile)
@@ -103,4 +118,4 @@ def install(folder: str) -> None:
     module.Program.build, module.Program.compile = recording_build, recording_compile
     module.link_program = recording_link
     hooks.watch_launches(recorder.launched)
-    internals.shared("observers").append(recorder.built)  # for programs that came from binaries
+    internals.shared("observers").append(recorder.hit)

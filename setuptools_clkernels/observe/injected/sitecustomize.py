@@ -31,11 +31,10 @@ def _give_way() -> None:
 
 if __name__ == "sitecustomize":
     if os.environ.get("CLKERNELS_NOTES"):
+        import_paths = importlib.import_module(f"{_COPY}.observe.injected.import_paths")
+        if os.environ.get("CLKERNELS_COPY"):
+            import_paths.prefer_copy(os.environ["CLKERNELS_COPY"], os.environ["CLKERNELS_ORIGINAL"])
+        if os.environ.get("CLKERNELS_BUILT"):
+            import_paths.prefer_built(os.environ["CLKERNELS_BUILT"])
         _observe(os.environ["CLKERNELS_NOTES"], os.environ.get("CLKERNELS_OBSERVER", "recorder"))
-    if os.environ.get("CLKERNELS_COPY"):
-        in_copy = importlib.import_module(f"{_COPY}.observe.injected.in_copy")
-        in_copy.install(*os.environ["CLKERNELS_COPY"].split(os.pathsep, 1))
-    if os.environ.get("CLKERNELS_BUILT"):
-        built_package = importlib.import_module(f"{_COPY}.observe.injected.built_package")
-        built_package.install(os.environ["CLKERNELS_BUILT"])
     _give_way()

@@ -1,8 +1,4 @@
-"""Reports each build of a traced process, with its reason and time, and each new kind of launch.
-
-The bundles in the process may be of any release, so this uses only what they all have: the shared
-lists, the log, and a Program's origin.
-"""
+"""Reports each build of a traced process, with its reason and time, and each new kind of launch."""
 
 from __future__ import annotations
 
@@ -20,6 +16,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from ...runtime.api import FOLDER
 from ...runtime.origin import ORIGIN, Code, log
 from ...runtime.patches import internals
 from . import events, hooks
@@ -32,7 +29,7 @@ _TRACING = logging.DEBUG - 1  # no application sets this level, so it shows whet
 class _Lookup(threading.local):
     """Holds what is known of the build that this thread is in."""
 
-    miss: logging.LogRecord | None = None
+    miss: Any = None  # the Origin that a bundle has logged
     started: float | None = None
 
 
@@ -44,9 +41,10 @@ class _Tracer:
         self.launches: set[object] = set()
 
     def filter_log(self, record: logging.LogRecord) -> bool:
-        """Keep the runtime's record of a miss. Let through what the application would have seen."""
-        if record.levelno == logging.INFO:
-            self.lookup.miss = record
+        """Keep the reason for a miss. Let through what the application would have seen."""
+        origin = getattr(record, "origin", None)  # the runtime logs more than lookups
+        if origin and not origin.tier:
+            self.lookup.miss = origin
         return log.level != _TRACING or logging.getLogger().isEnabledFor(record.levelno)
 
     def start_clock(self, *unused: object) -> bool:
@@ -55,8 +53,7 @@ class _Tracer:
         return False
 
     def hit(self, program: cl.Program, *unused: object) -> None:
-        origin = vars(program).get(ORIGIN)
-        self.report(program, Code.HIT, origin.reason if origin else "loaded a binary")
+        self.report(program, Code.HIT, vars(program)[ORIGIN].reason)
 
     def build(self, build: Any, program: cl.Program, *args: Any, **kwargs: Any) -> Any:
         """Call pyopencl's `build`, and report the program unless a bundle served it."""
@@ -67,8 +64,8 @@ class _Tracer:
         try:
             result = build(program, *args, **kwargs)
             origin = vars(program).get(ORIGIN)
-            if internals.source_of(program) is not None and not getattr(origin, "tier", None):
-                self.miss(program, getattr(self.lookup.miss, "origin", origin), obstacle)
+            if internals.source_of(program) is not None and not (origin and origin.tier):
+                self.miss(program, self.lookup.miss or origin, obstacle)
             return result
         finally:
             self.lookup.miss = None
@@ -79,10 +76,9 @@ class _Tracer:
             code = Code.REBUILT if getattr(origin, "code", None) == Code.REBUILT else Code.NO_BUNDLE
             self.report(program, code, reason, step=step)
         elif origin:
+            # An installed pack has its own runtime. That of 0.2 has no codes, and 0.3 no defines.
             code, defines = getattr(origin, "code", Code.UNKNOWN), getattr(origin, "defines", ())
             self.report(program, code, origin.reason, defines=defines)
-        elif self.lookup.miss:
-            self.report(program, Code.UNKNOWN, self.lookup.miss.getMessage())
         else:
             self.report(program, Code.NO_BUNDLE, "no bundle was asked for it")
 
@@ -105,7 +101,8 @@ class _Tracer:
             program=program_id,
             at=time.time(),
             gpus=hooks.gpu_families(program.devices),
-            kernels=_kernels(program),
+            kernels=hooks.kernel_names(program),
+            bundles=list(dict.fromkeys(_bundles())),
             code=code,
             reason=reason,
             caller=_caller(),
@@ -142,11 +139,13 @@ def _obstacle(program: cl.Program, is_for_all: bool) -> tuple[str, str] | None:
     return None
 
 
-def _kernels(program: cl.Program) -> list[str]:
-    try:
-        return sorted(filter(None, str(program.get_info(cl.program_info.KERNEL_NAMES)).split(";")))
-    except cl.Error:  # it has none, or is not linked yet
-        return []
+def _bundles() -> list[str]:
+    """Return the folders of the bundles that this build asks. For a hit, its own comes first."""
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]
+    for provider in internals.shared("providers"):
+        files.append(os.path.join(getattr(provider, "place", ""), ""))
+    mark = f"{os.sep}{FOLDER}{os.sep}"
+    return [os.path.join(file.rpartition(mark)[0], FOLDER) for file in files if mark in file]
 
 
 def _callers() -> list[str]:
@@ -192,8 +191,12 @@ def install(folder: str) -> None:
             vars(program)[_QUERIED] = _callers()[0]
         return plain_get_prg(program)
 
-    kind._get_prg = get_prg
-    kind.build = functools.wraps(build)(lambda *args, **more: tracer.build(build, *args, **more))
-    kind.compile = functools.wraps(compile)(
-        lambda *args, **more: tracer.compile(compile, *args, **more)
-    )
+    @functools.wraps(build)
+    def traced_build(program: cl.Program, *args: Any, **kwargs: Any) -> Any:
+        return tracer.build(build, program, *args, **kwargs)
+
+    @functools.wraps(compile)
+    def traced_compile(program: cl.Program, *args: Any, **kwargs: Any) -> Any:
+        return tracer.compile(compile, program, *args, **kwargs)
+
+    kind._get_prg, kind.build, kind.compile = get_prg, traced_build, traced_compile
