@@ -20,7 +20,7 @@ from .runtime.wording import counted
 
 MAX_ROWS = 40  # past this, a table has a row for each target rather than for each binary
 _WIDTH = 120  # of a table in a log
-_SLACK = 40  # a message may be wider, since people search logs for its phrases
+_LONG_LINE = 200  # a message may be wider, since people search logs for its phrases
 _QUIET_SECONDS = 15
 _MAX_PROGRESS_LINES = 60
 _BAR_WIDTH = 20
@@ -36,13 +36,13 @@ def warn(message: str) -> None:
 
 
 def fitted(message: str) -> str:
-    """Break a message's long lines between sentences, and within one only if that is very long."""
+    """Break a message's long lines between sentences, and within one if that is not enough."""
     lines = []
     for line in message.split("\n"):
-        if len(line) > _WIDTH + _SLACK:
+        if len(line) > _LONG_LINE:
             line = re.sub(r"(?<=\.) (?=[A-Z])", "\n  ", line)
         for part in line.split("\n"):
-            if len(part) > _WIDTH + 2 * _SLACK:
+            if len(part) > _LONG_LINE:
                 part = textwrap.fill(part, _WIDTH, subsequent_indent="  ", **_WHOLE_WORDS)
             lines.append(part)
     return "\n".join(lines)

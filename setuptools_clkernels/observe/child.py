@@ -19,6 +19,7 @@ from ..compiler.process import cleanup
 from ..compiler.process.workspace import APART, Workspace
 from ..errors import BuildError
 from . import landlock
+from .injected import events
 
 _STOPPING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
 _OUTPUT_LINES = 30
@@ -70,7 +71,7 @@ class Child:
         return -signals[0] if signals else code
 
     def _start(self, mark: str) -> "subprocess.Popen[bytes]":
-        environment = {**self.environment, cleanup.MARK: mark}
+        environment = {**self.environment, events.RUN: mark}
         options: dict[str, Any] = {}
         if self.capture:
             environment.setdefault("PYTHONUNBUFFERED", "1")  # or a killed one would lose output

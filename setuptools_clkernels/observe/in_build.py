@@ -27,7 +27,6 @@ from .injected import events
 from .runs import NO_PROGRAM, WHAT_IS_SEEN, Run, gpu_profiles, record_runs, with_output
 from .scratch_copy import ScratchCopy
 
-_BUILDING = "CLKERNELS_BUILDING"  # a variable that tells the commands of a build which one it is
 _KEY = f"{TABLE}.record"
 # Well-known modules whose distribution has another name.
 _DISTRIBUTIONS = {
@@ -50,7 +49,7 @@ def _commands(config: Config, pyproject: dict[str, Any], installed: Path) -> lis
     """Return the table's commands, which import the project from the folder `installed`."""
     variables = {
         events.BUILT: str(installed),
-        _BUILDING: _identity(config, pyproject),
+        events.BUILDING: _identity(config, pyproject),
         "PATH": os.pathsep.join([str(installed / SCRIPTS), os.environ.get("PATH", os.defpath)]),
         "CLKERNELS_LOAD": "source",  # so that no installed pack or bundle has a say
         # pytest would refuse a test that it finds in the project and imports from `installed`.
@@ -69,10 +68,10 @@ def is_nested(config: Config, pyproject: dict[str, Any]) -> bool:
     identity = _identity(config, pyproject)
     # tox passes few variables on, so our ancestors are asked too.
     for process in psutil.Process().parents():
-        with suppress(psutil.Error):
-            if process.environ().get(_BUILDING) == identity:
+        with suppress(psutil.Error, OSError):
+            if process.environ().get(events.BUILDING) == identity:
                 return True
-    return os.environ.get(_BUILDING) == identity
+    return os.environ.get(events.BUILDING) == identity
 
 
 def _identity(config: Config, pyproject: dict[str, Any]) -> str:

@@ -157,9 +157,8 @@ def record_run(command: Command, profile: DeviceProfile | None, waiting: Waiting
     hosts = _values(reported, "host")
     if hosts and ending.crashed:
         warnings.append(
-            f"the command crashed while {' and then '.join(hosts)} emulated the GPU. If it runs "
-            "well by itself, that driver can't compile or run the GPU's kernels. Install another "
-            'beside it, such as "setuptools-clkernels[pocl]", and that one will be used.'
+            f"the command crashed while {' and then '.join(hosts)} emulated the GPU, which that "
+            'driver may be unable to do. Install another, such as "setuptools-clkernels[pocl]".'
         )
     elif len(hosts) > 1:
         warnings.append(

@@ -250,7 +250,7 @@ def test_a_command_that_ends_well_on_ctrl_c_does_not_replace_the_recording(proje
 
 def test_a_program_that_only_an_earlier_release_took_is_kept_but_not_built(project):
     shutil.copy(DATA / "format-1/project/kernels.recording", project.root)
-    project.edit("kernels.recording", '"#define V 40"', '"#define V __INCLUDE_LEVEL__"').write(
+    project.edit("kernels.recording", '"#define V 40"', '"#define V __has_include(HEADER)"').write(
         {"more.recording": ""}
     )
     project.cli("record", "--add", "kernels.recording", "-o", "more.recording")

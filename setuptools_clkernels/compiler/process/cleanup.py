@@ -16,7 +16,6 @@ from collections.abc import Collection
 from typing import Any
 
 GRACE_SECONDS = 3
-MARK = "CLKERNELS_RUN"  # a variable that all processes of one run of a user's command inherit
 
 
 class Group:
@@ -52,14 +51,14 @@ def stop_command(mark: str, number: int, children: Collection[int] = ()) -> None
     """Send a signal to each process of a user's command, and then kill those that stay.
 
     Unlike a worker, a command may share our process group, or start sessions of its own. So its
-    processes are found by their `mark`, or as our `children`, and by their descent from those.
+    processes are those with `mark` in a variable, our `children`, and the descendants of both.
     """
     import psutil  # which the script seldom needs, and would start more slowly with
 
     family = set()
     for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if process.pid in children or process.environ().get(MARK) == mark:
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.pid in children or mark in process.environ().values():
                 family |= {process, *process.children(recursive=True)}
 
     def survivors() -> list[Any]:

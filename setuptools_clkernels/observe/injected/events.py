@@ -25,6 +25,8 @@ PROFILE = "CLKERNELS_CARD"  # the file with the device profile to emulate, if an
 COPY = "CLKERNELS_COPY"  # the scratch copy, if any
 ORIGINAL = "CLKERNELS_ORIGINAL"  # the user's folder, which that is a copy of
 BUILT = "CLKERNELS_BUILT"  # the folder with the package that a build has made, if any
+BUILDING = "CLKERNELS_BUILDING"  # tells which project's build runs the command, if any
+RUN = "CLKERNELS_RUN"  # the mark by which the processes of this run are found and stopped
 PACK = "CLKERNELS_PACK"  # the importable name of the pack that is being recorded, if any
 
 # This is an empty file. A process that can't write an event removes it, which works on a full disk.
