@@ -15,8 +15,7 @@ from typing import Any
 
 from . import api
 from .api import Built, Distribution, Progress, Project, Purpose, Result, SupportedHardware
-from .errors import BuildError
-from .runtime.wording import counted
+from .errors import BuildError, counted
 
 MAX_ROWS = 40  # past this, a table has a row for each target rather than for each binary
 _WIDTH = 120  # of a table in a log

@@ -1,10 +1,10 @@
-"""Defines the build's errors. The command line and the backends show each as one message."""
+"""Defines the build's errors, and a phrase for its messages. Each error is shown as one message."""
 
 from collections.abc import Sequence
 
 from .runtime.errors import Error
 
-__all__ = ["BuildError", "CommandFailed", "ConfigError", "Error"]
+__all__ = ["BuildError", "CommandFailed", "ConfigError", "Error", "counted"]
 
 
 class ConfigError(Error):
@@ -28,3 +28,10 @@ class CommandFailed(BuildError):
     def __init__(self, message: str, warnings: Sequence[str], status: int) -> None:
         super().__init__(message, warnings)
         self.status = status
+
+
+def counted(count: int, noun: str) -> str:
+    """Return a phrase such as "1 program" or "2 launches"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {noun}es" if noun.endswith(("ch", "ss")) else f"{count} {noun}s"

@@ -13,6 +13,7 @@ from ..plan.dynamic import DynamicProgram, dynamic_programs
 from ..plan.folders import SIGNATURE
 from ..plan.programs import Declared, Plan
 from ..plan.recording import RecordedProgram
+from ..runtime.drivers.base import Target
 from ..runtime.manifest import FORMAT, GENERATOR, MANIFEST, NATIVE, checksum, entry_checksum
 from ..runtime.source.dynamic import with_any_defines
 from ..runtime.source.editable import table_checksum
@@ -53,7 +54,7 @@ def contents(plan: Plan, results: Sequence[Result], project: dict[str, str]) -> 
     targets = {}
     for result in sorted(results, key=lambda one: (one.target.id, one.program.key)):
         key, target_id = result.program.key, result.target.id
-        targets[target_id] = result.target.to_json()
+        targets[target_id] = target_entry(result.target)
         if result.compiled:
             report[key]["kernels"][target_id] = result.compiled.kernels
             binaries[key] += [_binary_entry(files, result, one) for one in result.binaries]
@@ -90,6 +91,10 @@ def project_link(root: Path, folder: Path, table: object) -> dict[str, str]:
         "settings": table_checksum(table),
         "pyproject": checksum((root / "pyproject.toml").read_bytes()),
     }
+
+
+def target_entry(target: Target) -> dict[str, object]:
+    return dict(zip(("name", "platform", "identity", "abilities"), target, strict=True))
 
 
 def _runtime() -> dict[str, bytes]:

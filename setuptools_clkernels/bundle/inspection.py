@@ -15,7 +15,7 @@ from ..compiler.process.workspace import Workspace
 from ..plan.folders import is_bundle
 from ..runtime.api import FOLDER
 from ..runtime.declared import listed_variants
-from ..runtime.drivers.base import DeviceInfo
+from ..runtime.drivers.base import Target
 from ..runtime.errors import BundleError, Miss, Refused, SourceError
 from ..runtime.explain import explain
 from ..runtime.installed import locate
@@ -104,7 +104,7 @@ def examine(bundle: Bundle, here: Sequence[Device]) -> Examination:
 
     def examined(label: str, key: str, options: list[str], request: Request) -> Examined:
         kernels = report[key]["kernels"] if key in report else {}
-        origins = [(device, predict(request, device.info())) for device in here]
+        origins = [(device, predict(request, device.as_target())) for device in here]
         return Examined(label, key, options, manifest.binaries[key], kernels, origins)
 
     programs = [
@@ -139,7 +139,7 @@ class _KeyRequest:
     def source(self) -> str:
         return str(self.bundle.recorded[self._key]["texts"][TEXT])
 
-    def matches(self, devices: Sequence[DeviceInfo]) -> list[Match]:
+    def matches(self, devices: Sequence[Target]) -> list[Match]:
         recorded = self.bundle.recorded.get(self._key)
         if recorded:
             sources = Sources([TEXT], recorded["texts"], recorded["links"])
@@ -150,7 +150,7 @@ class _KeyRequest:
         return [(self._key, dict.fromkeys(names, 0))]
 
 
-def predict(request: Request, device: DeviceInfo) -> Origin:
+def predict(request: Request, device: Target) -> Origin:
     """Return what the loader decides, if the driver takes the first whole binary."""
     damage = []
     try:
@@ -190,7 +190,7 @@ def load_all(
     def load(trial: Trial) -> str | None:
         try:
             zeros = dict.fromkeys(trial.binary.metadata.get("dynamic", ()), 0)
-            content = content_for(examination.bundle, trial.binary, trial.device.info(), zeros)
+            content = content_for(examination.bundle, trial.binary, trial.device.as_target(), zeros)
             with Job(workspace, config.timeout) as job:
                 kernels = OnDevice(trial.device, config).load(job, content, trial.program.options)
         except (BundleError, JobFailed, Refused) as failure:
@@ -205,6 +205,6 @@ def load_all(
         Trial(program, binary, device)
         for program in examination.programs
         for device in here
-        for binary in fitting_binaries(program.binaries, device.info())
+        for binary in fitting_binaries(program.binaries, device.as_target())
     ]
     return list(zip(trials, in_parallel(workspace, load, trials, progress, "loading"), strict=True))

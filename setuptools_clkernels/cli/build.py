@@ -5,7 +5,7 @@ import json
 
 from .. import api, console
 from ..api import Project, Purpose
-from ..runtime.wording import counted
+from ..errors import counted
 
 
 def build(arguments: argparse.Namespace) -> None:
@@ -35,7 +35,12 @@ def devices(arguments: argparse.Namespace) -> None:
     found = device_list.devices
     if arguments.json:
         listed = [
-            {"id": one.id, **one.as_target().to_json(), "types": one.types, "answers": one.answers}
+            {
+                "id": one.id,
+                **api.target_entry(one.as_target()),
+                "types": one.types,
+                "answers": one.answers,
+            }
             for one in found
         ]
         print(json.dumps(listed, indent=1))

@@ -2,8 +2,7 @@
 
 from argparse import Namespace
 
-from .. import console
-from ..compiler.fetched import install as api
+from .. import api, console
 
 
 def compilers(arguments: Namespace) -> int:

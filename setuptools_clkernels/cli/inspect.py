@@ -11,8 +11,7 @@ from typing import Any
 from .. import api, console
 from ..api import Binary, Examination, Examined, Kernel, Trial
 from ..console import MAX_ROWS
-from ..errors import BuildError
-from ..runtime.wording import counted
+from ..errors import BuildError, counted
 
 Trials = Sequence[tuple[Trial, str | None]]
 _MEASURES = ("local_memory", "private_memory", "work_group_limit", "registers")
@@ -66,7 +65,7 @@ def _as_json(examination: Examination, trials: Trials) -> dict[str, Any]:
     manifest = examination.bundle.manifest
     return {
         "bundle": examination.bundle.path,
-        "devices": {target_id: target.to_json() for target_id, target in manifest.targets.items()},
+        "devices": {key: api.target_entry(target) for key, target in manifest.targets.items()},
         "programs": list(map(_program_as_json, examination.programs)),
         "damage": examination.damage,
         "serves": list(map(asdict, api.supported_hardware(manifest))),

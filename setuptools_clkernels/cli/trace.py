@@ -6,8 +6,8 @@ import os
 
 from .. import api, console
 from ..api import Build, Step, Trace
-from ..errors import BuildError
-from ..runtime.wording import counted, first_few
+from ..errors import BuildError, counted
+from ..runtime.wording import first_few
 
 _SHOWN_KERNELS = 4
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import BuildError
-from ..runtime.drivers.base import DeviceInfo, Identity, Target
+from ..runtime.drivers.base import Identity, Target
 from .drivers import opencl_worker
 from .process.job import Call, Job, JobFailed, Variables
 from .process.workspace import Workspace
@@ -39,9 +39,6 @@ class Device:
 
     def as_target(self) -> Target:
         return Target(self.name, self.platform, self.identity, self.extensions)
-
-    def info(self) -> DeviceInfo:
-        return DeviceInfo(self.name, self.identity, self.extensions, self.platform)
 
     def opening(self) -> Call:
         """Return the call that opens a context on this device in a worker."""

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from ..compiler.drivers.pocl.compiler import cache_warning
 from ..compiler.targets import Compilers
-from ..errors import ConfigError
+from ..errors import ConfigError, counted
 from ..plan.folders import is_own_file
 from ..plan.recording import HOST, RecordedProgram, Recording, decode
 from ..runtime.drivers import driver_of
-from ..runtime.wording import counted, first_few
+from ..runtime.wording import first_few
 from ..settings.config import Config, Launch
 from . import pocl_cache, profiles
 from .command import Command, Ending, observation

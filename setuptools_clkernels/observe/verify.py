@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ..compiler.parallel import Progress
 from ..compiler.process.workspace import Workspace
-from ..errors import BuildError
+from ..errors import BuildError, counted
 from ..runtime.origin import Code
-from ..runtime.wording import counted, first_few
+from ..runtime.wording import first_few
 from ..settings.config import Config
 from . import advice
 from .injected import events

@@ -7,7 +7,8 @@ from typing import Any
 
 from ..runtime.errors import SourceError
 from ..runtime.source.directives import HAS_INCLUDE, as_text, scan
-from ..runtime.source.includes import TEXT, DiskSources, Sources
+from ..runtime.source.disk import DiskSources
+from ..runtime.source.includes import TEXT, Sources
 from ..runtime.source.keys import (
     Options,
     options_in_force,

@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from ..errors import ConfigError
+from ..runtime.declared import axes
 from ..runtime.errors import SourceError
 from ..runtime.source.directives import code_of, words_used
-from ..runtime.source.includes import DiskSources
+from ..runtime.source.disk import DiskSources
 from ..runtime.source.keys import is_plain, sort_defines, sources_key
 from ..runtime.source.limits import check_key_covers_all
-from ..runtime.source.variants import axes
 from ..runtime.wording import suggest
 from ..settings.config import Config, ProgramTable
 from ..settings.pyproject import TABLE

@@ -1,13 +1,13 @@
 """Plans the programs whose dynamic defines are left without a value.
 
-`compiler/dynamic.py` builds them, and `runtime/dynamic.py` binds the values at load.
+`compiler/dynamic.py` builds them, and `runtime/source/dynamic.py` binds the values at load.
 """
 
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from ..runtime.source import variants
+from ..runtime.declared import variant_label
 from ..runtime.source.assemble import macro_lines
 from ..runtime.source.directives import code_of, scan, without_literals, words_used
 from ..runtime.source.dynamic import defines_of, int_values, with_any, with_any_defines
@@ -194,7 +194,7 @@ def _without_values(
         fixed = {name: value for name, value in defines.items() if name not in names}
         text = define_lines(fixed) + body
         shown = [name for name in fixed if name in declaration.axes]
-        label = variants.label(declaration.name, fixed, shown)
+        label = variant_label(declaration.name, fixed, shown)
     else:
         assert template.sources
         key = sources_key(template.sources, with_any(sort_defines(template.flags), names))

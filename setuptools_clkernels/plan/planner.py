@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import ConfigError, Error
+from ..runtime.declared import variant_label
 from ..runtime.errors import SourceError
 from ..runtime.source.assemble import Assembled, assemble
 from ..runtime.source.includes import pyopencl_folders
@@ -19,7 +20,6 @@ from ..runtime.source.keys import (
 )
 from ..runtime.source.limits import traps, varying_words
 from ..runtime.source.tree import MARK
-from ..runtime.source.variants import label
 from ..settings.config import Config, Launch
 from ..settings.pyproject import TABLE
 from ..settings.targets import driver_of_target
@@ -100,7 +100,7 @@ def _add_variant(plan: Plan, declared: Declared, defines: Mapping[str, str]) -> 
     shown = [name for name in defines if name in declaration.axes or name not in listed]
     program = Program(
         text_key(text, settings.options),
-        label(declaration.name, defines, shown),
+        variant_label(declaration.name, defines, shown),
         text,
         (*settings.options, *_tree_options(assembled)),
         listed_launches=frozenset(settings.local_sizes),

@@ -12,15 +12,8 @@ from importlib import import_module
 from .api import Kernels
 from .errors import BundleError, DamagedBinaryWarning, Error, MissError, SourceError, UsageError
 
-__all__ = ["Interception", "Kernels", "Origin", "load"]
-__all__ += [
-    "BundleError",
-    "DamagedBinaryWarning",
-    "Error",
-    "MissError",
-    "SourceError",
-    "UsageError",
-]
+__all__ = ["BundleError", "DamagedBinaryWarning", "Error", "MissError", "SourceError", "UsageError"]
+__all__ += ["Interception", "Kernels", "Origin", "load"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -48,7 +48,9 @@ class Kernels:
     def __reduce__(self) -> tuple[object, ...]:
         """Pickle a package's `kernels` by name, as another machine may have it elsewhere."""
         if getattr(sys.modules.get(__package__), "kernels", None) is self:
-            return _kernels_of_this_package, ()
+            from pkgutil import resolve_name
+
+            return resolve_name, (f"{__package__}:kernels",)
         return Kernels, (self._folder, self._archive)
 
     @property
@@ -108,9 +110,10 @@ class Kernels:
 
     def origin(self, program: Program) -> Origin:
         """Return whether a binary or source is behind a program of any bundle, and why."""
-        from .origin import origin_of
+        from .origin import NOT_FROM_A_BUNDLE, ORIGIN
 
-        return origin_of(program)
+        origin: Origin = vars(program).get(ORIGIN, NOT_FROM_A_BUNDLE)
+        return origin
 
     def intercept(self) -> Interception:
         """Make pyopencl's `Program.build` look here first. Without pyopencl, do nothing."""
@@ -137,7 +140,3 @@ def _loader() -> Any:
     from . import loader
 
     return loader
-
-
-def _kernels_of_this_package() -> object:
-    return sys.modules[__package__].kernels

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from .declared import Variant
-from .drivers import driver_of
-from .drivers.base import DeviceInfo, Identity
+from .drivers import rules_for
+from .drivers.base import Identity, Target
 from .lookup import Request, fitting_binaries
 from .manifest import Binary
 from .origin import Code, Explanation
@@ -27,18 +27,21 @@ _SENTENCES = {
 
 def explain(request: Request, code: str, *facts: Any) -> Explanation:
     """Put the arguments of a Miss into words."""
-    if code == Code.NO_PROGRAM:
-        return explain_text(request.bundle, *facts)
-    if code == Code.NO_VARIANT:
-        return _no_variant(*facts)
-    if code == Code.NO_BINARY:
-        return _no_binary(request, *facts)
+    try:
+        if code == Code.NO_PROGRAM:
+            return explain_text(request.bundle, *facts)
+        if code == Code.NO_VARIANT:
+            return _no_variant(*facts)
+        if code == Code.NO_BINARY:
+            return _no_binary(request, *facts)
+    except Exception as error:  # such as when the bundle was uninstalled meanwhile
+        return Explanation(Code.UNKNOWN, f"the bundle lacks it, and can't say why ({error})", 0.0)
     return Explanation(code, _SENTENCES.get(code, "{}").format(*facts))
 
 
 def differences(built: Identity, here: Identity, tier: str) -> list[str]:
     """Return the reasons why a binary for `built` must not be given to the device `here`."""
-    driver = driver_of(here)
+    driver = rules_for(built, here)
     mismatches = {"driver": built["driver"]}
     if driver.owns(built):
         mismatches = driver.mismatches(built, here, tier)
@@ -59,7 +62,7 @@ def _no_variant(variant: Variant) -> Explanation:
     return Explanation(Code.NO_VARIANT, reason, defines=defines)
 
 
-def _no_binary(request: Request, key: str, devices: Sequence[DeviceInfo]) -> Explanation:
+def _no_binary(request: Request, key: str, devices: Sequence[Target]) -> Explanation:
     manifest, name = request.bundle.manifest, request.label
     binaries = manifest.binaries[key]
     device = next(one for one in devices if not fitting_binaries(binaries, one))
@@ -75,15 +78,16 @@ def _no_binary(request: Request, key: str, devices: Sequence[DeviceInfo]) -> Exp
     return Explanation(Code.NO_BINARY, f"no binary fits {device.name}: {why}")
 
 
-def _nearest_binary(binaries: Sequence[Binary], device: DeviceInfo) -> str:
+def _nearest_binary(binaries: Sequence[Binary], device: Target) -> str:
     """Name the binary that comes nearest to fitting a device, and say why it doesn't."""
-    driver, candidates = driver_of(device.identity), []
+    candidates = []
     for binary in binaries:
         target = binary.target
         reasons = differences(target.identity, device.identity, binary.tier)
         distance = len(reasons)
         if not reasons:
-            reasons = [str(binary.withdrawn or driver.objection(target, binary.metadata, device))]
+            rules = rules_for(target.identity, device.identity)
+            reasons = [str(binary.withdrawn or rules.objection(target, binary.metadata, device))]
         is_foreign = target.identity["driver"] != device.identity["driver"]
         candidates.append((is_foreign, distance, target.name, reasons))
     _, _, name, reasons = min(candidates)

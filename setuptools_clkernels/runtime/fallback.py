@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import pyopencl as cl
@@ -10,12 +11,11 @@ from .errors import MissError
 from .explain import explain
 from .lookup import Request, load_mode
 from .origin import ORIGIN, Explanation, Origin, log
-from .patches.internals import DECIDED, shared
+from .patches.internals import shared
+from .patches.programs import DECIDED
 
-Facts = tuple[Any, ...]  # the arguments of a Miss
 
-
-def after_a_miss(request: Request, context: cl.Context, miss: Facts) -> cl.Program:
+def after_a_miss(request: Request, context: cl.Context, miss: Sequence[Any]) -> cl.Program:
     """Return a program from another bundle, as a companion wheel may have it, or from source."""
     origin = Origin(functools.partial(explain, request, *miss))
     program, options = cl.Program(context, request.source()), request.options or []
@@ -41,7 +41,9 @@ def after_a_miss(request: Request, context: cl.Context, miss: Facts) -> cl.Progr
     return program
 
 
-def note_intercepted_miss(program: Any, request: Request, miss: Facts, is_last: bool) -> None:
+def note_intercepted_miss(
+    program: Any, request: Request, miss: Sequence[Any], is_last: bool
+) -> None:
     """Put the Origin of a miss on someone else's Program. The last bundle to be asked logs it."""
     state, origin = vars(program), Origin(functools.partial(explain, request, *miss))
     if hasattr(type(state.get(ORIGIN)), "defines"):  # then another bundle has missed, and says why

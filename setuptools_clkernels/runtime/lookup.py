@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from .drivers import driver_of
-from .drivers.base import DeviceInfo
+from .drivers import driver_of, rules_for
+from .drivers.base import Target
 from .errors import Miss, UsageError
 from .manifest import TIERS, Binary, Match
 from .origin import Code, Explanation, Origin
@@ -26,7 +26,7 @@ class Request(Protocol):
 
     def source(self) -> str | bytes: ...
 
-    def matches(self, devices: Sequence[DeviceInfo]) -> list[Match]:
+    def matches(self, devices: Sequence[Target]) -> list[Match]:
         """Return the bundle's keys for the program, the exact one first, or raise Miss."""
 
 
@@ -55,7 +55,7 @@ def load_mode() -> str:
     return value
 
 
-def find_choices(request: Request, devices: Sequence[DeviceInfo]) -> list[Choice]:
+def find_choices(request: Request, devices: Sequence[Target]) -> list[Choice]:
     """Return what may be given to these devices, best first, or raise Miss."""
     if load_mode() == "source":
         raise Miss(Code.FORCED_SOURCE, "CLKERNELS_LOAD is source")
@@ -76,30 +76,29 @@ def find_choices(request: Request, devices: Sequence[DeviceInfo]) -> list[Choice
     return choices
 
 
-def fitting_binaries(binaries: Sequence[Binary], device: DeviceInfo) -> list[Binary]:
+def fitting_binaries(binaries: Sequence[Binary], device: Target) -> list[Binary]:
     """Return the binaries that may be given to `device`, best first."""
     driver, fitting = driver_of(device.identity), []
     for binary in binaries:
         built = binary.target.identity
-        if not driver.owns(built) or driver.mismatches(built, device.identity, binary.tier):
+        rules = rules_for(built, device.identity)
+        if not rules.owns(built) or rules.mismatches(built, device.identity, binary.tier):
             continue
-        if not binary.withdrawn and not driver.objection(binary.target, binary.metadata, device):
+        if not binary.withdrawn and not rules.objection(binary.target, binary.metadata, device):
             fitting.append(binary)
     fitting.sort(key=lambda one: driver.preference(one.target.identity, one.tier), reverse=True)
     return fitting
 
 
-def content_for(
-    bundle: Bundle, binary: Binary, device: DeviceInfo, values: dict[str, int]
-) -> bytes:
+def content_for(bundle: Bundle, binary: Binary, device: Target, values: dict[str, int]) -> bytes:
     """Return the bytes to give a device, with the values of any dynamic defines bound."""
     content = bundle.content(binary.file)
     if values or binary.metadata.get("dynamic"):
         from .source.dynamic import bind
 
         content = bind(content, binary.metadata, values)
-    driver = driver_of(device.identity)
-    return driver.patched(content, binary.target.identity, device.identity, values)
+    rules = rules_for(binary.target.identity, device.identity)
+    return rules.patched(content, device.identity, values)
 
 
 def check_no_options_are_added() -> None:
@@ -110,7 +109,7 @@ def check_no_options_are_added() -> None:
         raise Miss(Code.ADDED_OPTIONS, "pyopencl's _DEFAULT_BUILD_OPTIONS")
 
 
-def _check_environment(devices: Sequence[DeviceInfo]) -> None:
+def _check_environment(devices: Sequence[Target]) -> None:
     """Raise Miss if a build from source would now give other code than the bundle has."""
     for driver in {driver_of(device.identity) for device in devices}:
         for variable in filter(driver.changes_code, os.environ):

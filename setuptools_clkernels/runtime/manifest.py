@@ -5,11 +5,11 @@ import json
 import os
 import sys
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections import UserDict
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from .drivers import driver_of
-from .drivers.base import Target, version
+from .drivers.base import Target
 from .errors import BundleError
 
 MANIFEST = "manifest.json"
@@ -66,8 +66,11 @@ class Binary:
     @property
     def withdrawn(self) -> str | None:
         """Return why it must not be used, if its release is known to have made wrong binaries."""
-        built = self.target.identity
-        return driver_of(built).withdrawn(built, self.tier, self.metadata, version(self.release))
+        if self.release not in ("", "0.3.0", "0.4.0"):
+            return None
+        from .drivers.withdrawn import why_withdrawn
+
+        return why_withdrawn(self)
 
 
 class ProgramEntry:
@@ -128,31 +131,22 @@ class Manifest:
         return ProgramEntry(entry, self.binaries)
 
 
-class _LazyTable(Mapping[str, T]):
+class _LazyTable(UserDict[str, T]):
     """Parses each entry of a table when it is first read."""
 
     def __init__(
         self, folder: str, entries: dict[str, Any], parse: Callable[[str, Any], T]
     ) -> None:
-        self._folder, self._entries, self._parse = folder, entries, parse
+        self._folder, self.data, self._parse = folder, entries, parse
         self._parsed: dict[str, T] = {}
 
     def __getitem__(self, key: str) -> T:
         if key not in self._parsed:
             try:
-                self._parsed[key] = self._parse(key, self._entries[key])
+                self._parsed[key] = self._parse(key, self.data[key])
             except (ValueError, TypeError) as error:
                 raise damaged(self._folder, MANIFEST, error) from None
         return self._parsed[key]
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._entries
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._entries)
-
-    def __len__(self) -> int:
-        return len(self._entries)
 
 
 def _field(entry: object, name: str, kind: type[T]) -> T:

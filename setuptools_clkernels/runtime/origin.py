@@ -78,11 +78,7 @@ class Origin:
 
     def explanation(self) -> Explanation:
         if callable(self._why):
-            try:
-                self._why = self._why()
-            except Exception as error:  # such as when the bundle was uninstalled meanwhile
-                text = f"the bundle lacks it, and can't say why ({error})"
-                self._why = Explanation(Code.UNKNOWN, text, nearness=0.0)
+            self._why = self._why()
         return self._why
 
     def __str__(self) -> str:
@@ -96,8 +92,4 @@ class Origin:
         return Origin, (self.explanation(), self.tier, self.dynamic)
 
 
-def origin_of(program: object) -> Origin:
-    """Return the Origin that a bundle of any release has put on a Program."""
-    unknown = Origin(Explanation(Code.NO_BUNDLE, "this program did not come from a bundle"))
-    found: Origin = vars(program).get(ORIGIN, unknown)
-    return found
+NOT_FROM_A_BUNDLE = Origin(Explanation(Code.NO_BUNDLE, "this program did not come from a bundle"))

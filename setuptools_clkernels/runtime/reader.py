@@ -12,8 +12,12 @@ from .manifest import MANIFEST, File, Manifest, ProgramEntry, checksum, damaged
 class Bundle:
     def __init__(self, folder: str, archive: str | None = None) -> None:
         """Open a folder, which may lie inside the zip file `archive`."""
-        self.path = folder if archive else _real_bundle(folder)
-        self._archive = archive
+        self.path, self._archive = folder, archive
+        # A strict editable install links each file, but not those that `clkernels build` adds. So
+        # follow the links to their bundle, unless they lead into a store of files by content.
+        real = os.path.dirname(os.path.realpath(os.path.join(folder, MANIFEST)))
+        if all(os.path.exists(os.path.join(real, name)) for name in (MANIFEST, "report.json")):
+            self.path = real
         self.reported_damage: set[str] = set()  # each is a warning only once
         try:
             self.manifest = Manifest(self._read(MANIFEST), self.path)
@@ -68,14 +72,3 @@ class Bundle:
                 return archive.read(os.path.relpath(path, self._archive).replace(os.sep, "/"))
         except (KeyError, zipfile.BadZipFile, zlib.error) as error:
             raise OSError(str(error)) from None
-
-
-def _real_bundle(folder: str) -> str:
-    """Return the folder that a bundle's files are links into, if that is a bundle too.
-
-    A strict editable install links each file, and has no link to those that `clkernels build` adds.
-    A store that names files by their content is no bundle, so there the links are read.
-    """
-    real = os.path.dirname(os.path.realpath(os.path.join(folder, MANIFEST)))
-    has_both = all(os.path.exists(os.path.join(real, name)) for name in (MANIFEST, "report.json"))
-    return real if has_both else folder

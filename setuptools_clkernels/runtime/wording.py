@@ -13,13 +13,6 @@ NO_DEVICE = (
 )
 
 
-def counted(count: int, noun: str) -> str:
-    """Return a phrase such as "1 program" or "2 launches"."""
-    if count == 1:
-        return f"1 {noun}"
-    return f"{count} {noun}es" if noun.endswith(("ch", "ss")) else f"{count} {noun}s"
-
-
 def first_few(names: list[str], count: int) -> str:
     """Return a phrase such as "blur, edges and 2 more"."""
     more = f" and {len(names) - count} more" if len(names) > count else ""

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from ..errors import ConfigError
+from ..runtime.declared import spell
 from ..runtime.errors import UsageError
 from ..runtime.source.keys import split_options
 from ..runtime.source.limits import reads_files
-from ..runtime.source.variants import spell
 from ..runtime.wording import suggest
 from .config import EVERY_KERNEL, Launch
 from .targets import TARGET_NAMES, driver_of_target

@@ -10,13 +10,19 @@ from ..runtime.drivers.base import Driver
 from ..runtime.drivers.general import GeneralDriver
 from ..runtime.drivers.intel import IntelCpu, IntelGpu
 from ..runtime.drivers.nvidia import Nvidia
-from ..runtime.drivers.pocl import PoCL
+from ..runtime.drivers.pocl import ARMV8, PoCL
 from ..runtime.drivers.pocl.library import HASWELL, SKYLAKE_AVX512
 
 DRIVERS = (PoCL(), Nvidia(), AmdGpu(), IntelCpu(), IntelGpu(), GeneralDriver())
 
 # For each CPU target, its class of CPU and what that needs.
 CPU_TARGETS = {"x86-64-v3": (HASWELL, "AVX2"), "x86-64-v4": (SKYLAKE_AVX512, "AVX-512")}
+_AVX2 = "SSE2 SSE3 SSSE3 SSE41 SSE42 POPCNT AVX F16C FMA3 AVX2"
+CLASS_FEATURES = {
+    HASWELL: _AVX2,
+    SKYLAKE_AVX512: f"{_AVX2} AVX512F AVX512CD AVX512VL AVX512BW AVX512DQ",
+    ARMV8: "NEON ASIMD",
+}
 ARCHITECTURES = (60, 61, 70, 75, 80, 86, 89, 90, 100, 120)  # what the target "nvidia" stands for
 # What the target "amd" stands for: Instinct from gfx908, and Radeon and the APUs from gfx1030.
 PROCESSORS = (
@@ -72,3 +78,8 @@ def family_of(platform: str) -> str:
         if platform in driver.platforms:
             return driver.family
     return platform
+
+
+def covers(cpu_class: str, features: list[str]) -> bool:
+    """Return whether a CPU with these features can run code for that class."""
+    return set(CLASS_FEATURES[cpu_class].split()) <= set(features)

@@ -12,7 +12,7 @@ from setuptools_clkernels.compiler import dynamic
 from setuptools_clkernels.plan import dynamic as planning
 from setuptools_clkernels.plan.planner import make_plan
 from setuptools_clkernels.runtime.declared import Variant
-from setuptools_clkernels.runtime.drivers.base import DeviceInfo
+from setuptools_clkernels.runtime.drivers.base import Target
 from setuptools_clkernels.runtime.lookup import content_for, find_choices
 from setuptools_clkernels.runtime.reader import Bundle
 from setuptools_clkernels.runtime.source.dynamic import MARKER, encoded, int_values
@@ -270,7 +270,7 @@ def test_a_cubin_is_bound_and_its_ptx_is_left_out(project):
     project.table('files = "pkg/k.cl"\ndefines.N = 1\ndynamic-defines = "N"\ntargets = "sm_86"')
     bundle = Bundle(str(project.as_installed(env=NO_DEVICES | installed.nvidia_compiler()).bundle))
     card = {"driver": "NVIDIA", "driver version": "580.1", "compute capability": "8.6"}
-    devices = [DeviceInfo("card", {**card, "system": "linux"}, [])]
+    devices = [Target("card", "", {**card, "system": "linux"}, [])]
     (choice,) = find_choices(Variant(bundle, "k", {"N": 77}), devices)
     assert MARKER + encoded([77]) in content_for(bundle, *choice.binaries, *devices, choice.values)
     (key,) = bundle.manifest.dynamic

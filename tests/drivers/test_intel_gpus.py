@@ -17,7 +17,7 @@ from setuptools_clkernels.bundle.inspection import predict
 from setuptools_clkernels.compiler.process.job import clean_environment
 from setuptools_clkernels.observe import profiles
 from setuptools_clkernels.runtime.declared import Variant
-from setuptools_clkernels.runtime.drivers.base import DeviceInfo
+from setuptools_clkernels.runtime.drivers.base import Target
 from setuptools_clkernels.runtime.drivers.intel import IntelGpu
 from setuptools_clkernels.runtime.reader import Bundle
 from setuptools_clkernels.settings.targets import FAMILIES
@@ -147,7 +147,7 @@ def reason_for(site, program, name, change):
     """Return why a card that differs from a target by `change` does or doesn't get its binary."""
     bundle = Bundle(str(site.bundle))
     (target,) = [one for one in bundle.manifest.targets.values() if one.name == name]
-    device = DeviceInfo("card", {**target.identity, **change}, [])
+    device = Target("card", "", {**target.identity, **change}, [])
     return predict(Variant(bundle, program, {}), device).reason
 
 

@@ -14,7 +14,7 @@ from setuptools_clkernels.compiler.drivers.nvidia import ptxas
 from setuptools_clkernels.compiler.drivers.nvidia.targets import NvidiaToolchain
 from setuptools_clkernels.compiler.process.workspace import Workspace
 from setuptools_clkernels.runtime.declared import Variant
-from setuptools_clkernels.runtime.drivers.base import DeviceInfo
+from setuptools_clkernels.runtime.drivers.base import Target
 from setuptools_clkernels.runtime.reader import Bundle
 from setuptools_clkernels.settings.config import Config
 
@@ -48,7 +48,7 @@ def chosen(site, capability, driver, system="linux"):
         "system": system,
     }
     bundle = Bundle(str(site.bundle))
-    origin = predict(Variant(bundle, "k", {}), DeviceInfo("card", identity, []))
+    origin = predict(Variant(bundle, "k", {}), Target("card", "", identity, []))
     return f"{origin.tier} {origin.reason.split()[-1]}" if origin.tier else None
 
 

@@ -249,7 +249,7 @@ def test_a_hit_syncs_nothing(site):
 def test_unlike_cpus_do_not_share_a_binarys_folder(site):
     binary, cpus = site.installed.binaries()[0].read_bytes(), ["AVX2", "AVX2 AVX512F", "AVX2"]
     release = {"driver version": "7.1"}
-    patched = [PoCL().patched(binary, {}, {**release, "CPU features": one}, {}) for one in cpus]
+    patched = [PoCL().patched(binary, {**release, "CPU features": one}, {}) for one in cpus]
     first, second, third = map(pocl_archive.folder_of, patched)
     assert first == third != second
 

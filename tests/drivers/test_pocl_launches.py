@@ -12,7 +12,7 @@ from setuptools_clkernels import api
 from setuptools_clkernels.compiler.drivers.pocl import archive as pocl_archive
 from setuptools_clkernels.compiler.drivers.pocl import compiler as pocl
 from setuptools_clkernels.compiler.drivers.pocl import shapes as pocl_shapes
-from setuptools_clkernels.runtime.drivers.pocl.archive import UnknownFormat
+from setuptools_clkernels.runtime.errors import Refused
 
 TWO = (
     kernel(1, "a")
@@ -123,7 +123,7 @@ def test_a_cut_archive_is_not_edited(bundled):
     binary = bundled.binaries()[0].read_bytes()
     assert pocl_archive.parse(binary).to_bytes() == binary
     for length in (0, 10, 50, 100, len(binary) - 1):
-        with pytest.raises(UnknownFormat):
+        with pytest.raises(Refused):
             pocl_archive.parse(binary[:length])
 
 

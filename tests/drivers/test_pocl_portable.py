@@ -8,8 +8,8 @@ import pytest
 from support import DATA, NO_DEVICES, NO_LINKER, kernel
 
 from setuptools_clkernels.compiler.drivers.pocl import portable
-from setuptools_clkernels.runtime.drivers import driver_of
-from setuptools_clkernels.runtime.drivers.base import DeviceInfo, Target
+from setuptools_clkernels.runtime.drivers import rules_for
+from setuptools_clkernels.runtime.drivers.base import Target
 
 
 def asks(condition):
@@ -215,7 +215,7 @@ def pocl(version, vendor, llvm="18.1.8", cpu="-haswell", **more):
 
 def fits(metadata, here, extensions=()):
     built = pocl("6.0", "conda", "15.0.7", cpu="", target="x86-64-v3")
-    driver, device = driver_of(here), DeviceInfo("cpu", here, list(extensions))
+    driver, device = rules_for(built, here), Target("cpu", "", here, list(extensions))
     if driver.mismatches(built, here, "native"):
         return False
     return not driver.objection(Target("x86-64-v3", "", built, []), metadata, device)

@@ -189,3 +189,16 @@ def test_a_header_in_the_working_folder_is_the_same_error_with_any_threads(proje
     """
     done = site.python(code, status=1)
     assert "SourceError: the driver would take v.h in the working directory" in done.stderr
+
+
+LINES_IMPORTED = """
+ours = [one for name, one in sys.modules.items() if name.startswith(("pkg._clk", "_clkernels"))]
+show(sum(len(open(one.__file__, encoding="utf-8").readlines()) for one in ours))"""
+
+
+def test_a_hit_imports_only_its_part_of_the_runtime(bundled, environment):
+    """Where no bytecode is kept, Python compiles each of these lines in every process."""
+    declared = "assert outcome(kernels.program('k')) == (42, 'binary')"
+    assert bundled.python(declared + LINES_IMPORTED).value <= 1900
+    intercepted = f"{PRELUDE}assert cl.Program(ctx, {KERNEL!r}).build()._clkernels_origin.tier"
+    assert environment.run(intercepted + LINES_IMPORTED).value <= 2500

@@ -12,7 +12,7 @@ from support import DATA, NO_DEVICES, NO_LINKER, Environment, kernel
 from setuptools_clkernels import api
 from setuptools_clkernels.bundle.inspection import predict
 from setuptools_clkernels.runtime.declared import Variant
-from setuptools_clkernels.runtime.drivers.base import DeviceInfo
+from setuptools_clkernels.runtime.drivers.base import Target
 from setuptools_clkernels.runtime.reader import Bundle
 
 pytestmark = pytest.mark.slow
@@ -116,7 +116,7 @@ def test_a_recording_is_written_again_as_it_was(tmp_path, release):
 
 def test_the_cubins_of_release_0_2_are_neither_used_nor_shipped_again(project):
     card = {"driver": "NVIDIA", "driver version": "580.1", "compute capability": "8.6"}
-    device = DeviceInfo("card", {**card, "system": "linux"}, [])
+    device = Target("card", "", {**card, "system": "linux"}, [])
     bundle = Bundle(str(DATA / "release-0.2/bundle"))
     assert predict(Variant(bundle, "k", {"N": 1}), device).tier == "ptx"
 
@@ -131,8 +131,7 @@ def test_the_cubins_of_release_0_2_are_neither_used_nor_shipped_again(project):
 
 def test_the_dynamic_pocl_binaries_of_release_0_4_are_neither_used_nor_shipped_again(project):
     bundle = Bundle(str(DATA / "release-0.4/bundle"))
-    (target,) = [one for one in bundle.manifest.targets.values() if "pthread" in one.name]
-    device = DeviceInfo(target.name, target.identity, target.extensions, target.platform)
+    (device,) = [one for one in bundle.manifest.targets.values() if "pthread" in one.name]
     assert predict(Variant(bundle, "guarded", {"N": 1}), device).code == "hit"
     unlisted = predict(Variant(bundle, "guarded", {"N": 3}), device)
     assert "dynamic binaries of release 0.4 can give wrong answers" in unlisted.reason

@@ -96,3 +96,11 @@ def test_the_runtime_imports_nothing_of_the_build():
         assert all(other.is_relative_to(PACKAGE / "runtime") for other in imports(path)), path
         text = path.read_text(encoding="utf-8")
         assert not re.search(r"setuptools_clkernels|__import__", text), path
+
+
+def test_the_source_and_the_runtime_keep_to_their_sizes(bundled):
+    def lines(folder):
+        return sum(len(path.read_bytes().splitlines()) for path in folder.rglob("*.py"))
+
+    assert lines(bundled.bundle) <= 4600
+    assert lines(PACKAGE) <= 17_000

@@ -6,7 +6,7 @@ import numpy  # noqa: F401 - pyopencl would have imported it
 import pytest
 
 from setuptools_clkernels.runtime.drivers import driver_of, identify
-from setuptools_clkernels.runtime.drivers.base import DeviceInfo, Target
+from setuptools_clkernels.runtime.drivers.base import Target
 from setuptools_clkernels.runtime.drivers.intel import IntelGpu, device_number
 from setuptools_clkernels.runtime.explain import differences
 
@@ -121,8 +121,8 @@ def test_any_other_device_must_agree_exactly(platform, change):
 def test_any_other_device_must_have_the_builders_extensions(here):
     identity = device("rusticl")
     target, rules = Target("llvmpipe", "rusticl", identity, ["cl_khr_fp16"]), driver_of(identity)
-    assert not rules.objection(target, {}, DeviceInfo("llvmpipe", identity, ["cl_khr_fp16"]))
-    objection = rules.objection(target, {}, DeviceInfo("llvmpipe", identity, here))
+    assert not rules.objection(target, {}, Target("llvmpipe", "", identity, ["cl_khr_fp16"]))
+    objection = rules.objection(target, {}, Target("llvmpipe", "", identity, here))
     assert objection.endswith("cl_khr_fp64" if here else "cl_khr_fp16")
     assert device("rusticl", extensions="cl_khr_fp64") != identity  # so caches tell them apart
 
@@ -136,7 +136,7 @@ def test_clovers_extra_options_change_the_code(variable):
 def test_an_untested_pocl_is_given_its_binary_as_it_is(version):
     identity, binary = pocl(version), b"poclbin\0 and whatever that release has"
     rules = driver_of(identity)
-    assert rules.patched(binary, identity, identity, {}) == binary
+    assert rules.patched(binary, identity, {}) == binary
     assert rules.unpack(binary, None, SimpleNamespace(driver_version=version)) == (binary, None)
 
 

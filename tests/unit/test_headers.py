@@ -35,7 +35,8 @@ from setuptools_clkernels.plan import recording
 from setuptools_clkernels.plan.capture import capture
 from setuptools_clkernels.runtime import SourceError, load
 from setuptools_clkernels.runtime.source.assemble import assemble
-from setuptools_clkernels.runtime.source.includes import DiskSources, pyopencl_folders
+from setuptools_clkernels.runtime.source.disk import DiskSources
+from setuptools_clkernels.runtime.source.includes import pyopencl_folders
 from setuptools_clkernels.runtime.source.keys import text_key
 from setuptools_clkernels.settings.pyproject import tomllib
 

@@ -10,7 +10,8 @@ from contextlib import suppress
 from ...errors import BuildError
 from ...plan.programs import Program
 from ...runtime.drivers import intel
-from ...runtime.drivers.base import TARGET, Target, version
+from ...runtime.drivers.base import TARGET, Target
+from ...runtime.drivers.general import version
 from ...runtime.drivers.intel import IP, IntelGpu
 from ...runtime.manifest import Binary
 from ...runtime.source.directives import code_of

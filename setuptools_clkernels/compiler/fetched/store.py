@@ -13,7 +13,7 @@ from pathlib import Path
 
 import platformdirs
 
-from ...runtime.drivers.base import version
+from ...runtime.drivers.general import version
 
 VARIABLE = "CLKERNELS_COMPILERS_DIR"
 RECORD = "clkernels-compiler.json"

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import pyopencl as cl
 
 from ...runtime import drivers
-from ...runtime.drivers import pocl
+from ...runtime.drivers.pocl.archive import MAGIC
 from . import events, hooks
 
 _NVIDIA_OR_INTEL_OPTION = rb"-(cl-nv|cl-intel|ze)-\S+( +(\d+|sm_\d+)\b)?"
@@ -86,7 +86,7 @@ class _Host(NamedTuple):
 def _hosts(devices: Sequence[cl.Device]) -> list[_Host]:
     """Return the ways to run a GPU's kernels on `devices`, the most promising first."""
     # PoCL is preferred, as its limits are above any GPU's.
-    pocls = [one for one in devices if drivers.identify(one)["driver"] == pocl.PoCL.name]
+    pocls = [one for one in devices if drivers.identify(one)["driver"] == "PoCL"]
     # PoCL 5 crashes as it compiles silx's reductions for a GPU's work-groups, unless it uses the
     # method "cbs", which PoCL has had since 4.0: https://github.com/pocl/pocl/pull/1169
     pocls.sort(key=lambda device: device.driver_version.startswith("5."))
@@ -220,7 +220,7 @@ def _protect_the_driver(is_pocl: bool) -> None:
     """Keep the GPU's options and binaries from the real driver, which would refuse or crash."""
 
     def check(binaries: Sequence[bytes]) -> None:
-        if is_pocl and not all(bytes(binary).startswith(pocl.MAGIC) for binary in binaries):
+        if is_pocl and not all(bytes(binary).startswith(MAGIC) for binary in binaries):
             code = cl.status_code.INVALID_BINARY
             raise _error("clCreateProgramWithBinary", code, "the GPU is only emulated")
 

@@ -9,7 +9,7 @@ from typing import Any
 import pyopencl as cl
 
 from ...runtime import drivers
-from ...runtime.patches import internals
+from ...runtime.patches import programs
 from ...settings.targets import family_of
 from . import events
 
@@ -68,7 +68,7 @@ def before_loading_binaries(call: Callable[[Sequence[bytes]], object]) -> None:
 
 def before_compiling(folder: str, program: cl.Program) -> list[cl.Device]:
     """Report a program's source, work round its drivers' faults, and return its devices."""
-    source, context = internals.source_of(program), internals.context_of(program)
+    source, context = programs.source_of(program), programs.context_of(program)
     if source is not None:
         # Any other source that the driver gets did not come through pyopencl.
         events.write(folder, source=events.digest(source))

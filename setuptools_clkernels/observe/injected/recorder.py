@@ -13,7 +13,7 @@ import pyopencl as cl
 from ...bundle import pack_name
 from ...plan.capture import capture
 from ...runtime.errors import SourceError
-from ...runtime.patches import internals
+from ...runtime.patches import internals, programs
 from . import emulation, events, hooks
 
 _PYOPENCL_HEADERS = os.path.join(os.path.realpath(os.path.dirname(cl.__file__)), "")
@@ -56,7 +56,7 @@ class _Recorder:
 
     def refused(self, program: cl.Program, options: Any, devices: Any, error: Exception) -> None:
         """Report a program that the emulating driver could not compile, as the GPU still might."""
-        source = internals.source_of(program)
+        source = programs.source_of(program)
         key = source and self.report_text(source, options, devices)
         if key:
             lines = str(error).splitlines()
@@ -98,7 +98,7 @@ def install(folder: str) -> None:
             if profile:
                 recorder.refused(self, options, devices, error)
             raise
-        seconds, source = time.perf_counter() - started, internals.source_of(self)
+        seconds, source = time.perf_counter() - started, programs.source_of(self)
         kernels = hooks.kernel_names(self)
         events.write(folder, kernels=kernels, has_source=source is not None, seconds=seconds)
         recorder.built(self, source, options)

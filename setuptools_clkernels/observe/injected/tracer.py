@@ -18,7 +18,7 @@ import pyopencl as cl
 
 from ...runtime.api import FOLDER
 from ...runtime.origin import ORIGIN, Code, log
-from ...runtime.patches import internals
+from ...runtime.patches import internals, programs
 from . import events, hooks
 
 _PLUMBING = ("pyopencl", "pytools", "setuptools_clkernels", "functools", "contextlib")
@@ -64,7 +64,7 @@ class _Tracer:
         try:
             result = build(program, *args, **kwargs)
             origin = vars(program).get(ORIGIN)
-            if internals.source_of(program) is not None and not (origin and origin.tier):
+            if programs.source_of(program) is not None and not (origin and origin.tier):
                 self.miss(program, self.lookup.miss or origin, obstacle)
             return result
         finally:
@@ -129,7 +129,7 @@ def _obstacle(program: cl.Program, is_for_all: bool) -> tuple[str, str] | None:
             "already made it from source",
             "move the query that the reason names after `build`, or ask the context instead",
         )
-    if not internals.is_untouched(program):
+    if not programs.is_untouched(program):
         return "this Program was built or compiled before", "make a new Program for each build"
     if not is_for_all:
         return (

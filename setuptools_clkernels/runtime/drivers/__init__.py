@@ -4,14 +4,16 @@ import functools
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
-from .base import ClDevice, DeviceInfo, Driver, Identity
+from .base import TARGET, ClDevice, Driver, Identity, Target
 
 if TYPE_CHECKING:  # so that tools such as PyInstaller find them
     from . import amd, general, intel, nvidia, pocl  # noqa: F401
+    from .pocl import targets  # noqa: F401
 
 # Each driver's module and class, by the name that its identities have.
 _DRIVERS = {
     "PoCL": (".pocl", "PoCL"),
+    "PoCL target": (".pocl.targets", "PoCLTarget"),
     "NVIDIA": (".nvidia", "Nvidia"),
     "AMD Accelerated Parallel Processing": (".amd", "AmdGpu"),
     "Intel(R) OpenCL": (".intel", "IntelCpu"),
@@ -33,6 +35,12 @@ def driver_of(identity: Identity) -> Driver:
     return _driver_named(identity["driver"])
 
 
+def rules_for(built: Identity, here: Identity) -> Driver:
+    """Return the rules that match a binary to a device, and adapt it to that."""
+    is_cpu_target = TARGET in built and built["driver"] == here["driver"] == "PoCL"
+    return _driver_named("PoCL target") if is_cpu_target else driver_of(here)
+
+
 def _driver_of_platform(device: ClDevice) -> Driver:
     return _driver_named(_SHORT_NAMES.get(device.platform.name, device.platform.name))
 
@@ -42,13 +50,12 @@ def identify(device: ClDevice) -> Identity:
     return _driver_of_platform(device).identify(device) or _driver_named("").identify(device)
 
 
-def describe(device: ClDevice) -> DeviceInfo:
+def describe(device: ClDevice) -> Target:
     """Return all that a lookup needs to know of `device`. Its extensions include features."""
     extensions = {*device.extensions.split(), *_driver_of_platform(device).features(device)}
     if device.image_support:
         extensions.add("images")
-    name, platform = device.name.strip(), device.platform.name
-    return DeviceInfo(name, identify(device), sorted(extensions), platform)
+    return Target(device.name.strip(), device.platform.name, identify(device), sorted(extensions))
 
 
 def prepare(device: ClDevice) -> None:

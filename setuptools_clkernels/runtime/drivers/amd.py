@@ -3,8 +3,8 @@
 import re
 import sys
 
-from .base import TARGET, ClDevice, Identity, version
-from .general import ComparingDriver, names_and_versions
+from .base import TARGET, ClDevice, Identity
+from .general import ComparingDriver, names_and_versions, version
 
 # The driver's version in ROCm 5.5. Earlier ones load our code objects, but read past a host buffer
 # at a launch: https://github.com/ROCm/ROCclr/commit/b2665ccc4

@@ -33,26 +33,13 @@ _FEATURES = (
 _BESIDE_AVX2 = ("BMI", "BMI2", "LZCNT", "MOVBE")
 
 
-class DeviceInfo(NamedTuple):
-    """What a lookup needs to know of a device."""
-
-    name: str
-    identity: Identity
-    extensions: list[str]  # what a program's `requires` may name and this device has
-    platform: str = ""
-
-
 class Target(NamedTuple):
-    """The machines that binaries are for: those like one device, or such as "sm_86"."""
+    """Describes a device, or the machines that binaries are for, such as "sm_86"."""
 
     name: str
     platform: str
     identity: Identity
-    extensions: list[str]
-
-    def to_json(self) -> dict[str, object]:
-        """Return the target as the manifest stores it."""
-        return dict(zip(("name", "platform", "identity", "abilities"), self, strict=True))
+    extensions: list[str]  # which a program's `requires` may name
 
     @property
     def id(self) -> str:
@@ -93,25 +80,15 @@ class Driver:
         fields = [field for field in {**built, **here} if built.get(field) != here.get(field)]
         return {field: built.get(field, "") for field in fields}
 
-    def objection(
-        self, target: Target, metadata: Mapping[str, Any], device: DeviceInfo
-    ) -> str | None:
+    def objection(self, target: Target, metadata: Mapping[str, Any], device: Target) -> str | None:
         """Return why a binary must not be used on a device, although their identities fit."""
-        return None
-
-    def withdrawn(
-        self, built: Identity, tier: str, metadata: Mapping[str, Any], release: tuple[int, ...]
-    ) -> str | None:
-        """Return why a binary that a release of ours made must not be used, if that is so."""
         return None
 
     def preference(self, built: Identity, tier: str) -> tuple[object, ...]:
         """Return a sort key. Of the binaries that fit, the greatest is tried first."""
         return (TARGET not in built,)
 
-    def patched(
-        self, binary: bytes, built: Identity, here: Identity, values: Mapping[str, int]
-    ) -> bytes:
+    def patched(self, binary: bytes, here: Identity, values: Mapping[str, int]) -> bytes:
         """Return a binary, in which `values` have been bound, as the device `here` takes it."""
         return binary
 
@@ -127,12 +104,6 @@ class Driver:
 
     def check_loaded(self, loaded: Any, bundle: Any, binary: Any) -> None:
         """Raise Refused if the driver has misread a binary of a bundle."""
-
-
-def version(text: str) -> tuple[int, ...]:
-    """Parse numbers and dots. Any other text gives (), which is less than every version."""
-    parts = text.split(".")
-    return tuple(map(int, parts)) if all(part.isdecimal() for part in parts) else ()
 
 
 def cpu_features() -> list[str]:

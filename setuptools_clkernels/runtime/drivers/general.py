@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import Refused
-from .base import CPU, ClDevice, DeviceInfo, Driver, Identity, Target, cpu_identity
+from .base import CPU, ClDevice, Driver, Identity, Target, cpu_identity
 
 _EXTENSIONS = "extensions"  # a field of an identity, which holds their checksum
 
@@ -34,9 +34,7 @@ class GeneralDriver(Driver):
         found.pop(_EXTENSIONS, None)  # `objection` names them, also for bundles without the field
         return found
 
-    def objection(
-        self, target: Target, metadata: Mapping[str, Any], device: DeviceInfo
-    ) -> str | None:
+    def objection(self, target: Target, metadata: Mapping[str, Any], device: Target) -> str | None:
         # A variable such as RUSTICL_FEATURES changes them, and with them what a source means.
         differing = sorted(set(target.extensions) ^ set(device.extensions))
         if differing:
@@ -76,3 +74,9 @@ def names_and_versions(device: ClDevice) -> Identity:
     if device.type & CPU:  # virtual machines give one name to unlike CPUs
         identity["CPU features"] = cpu_identity(device)
     return identity
+
+
+def version(text: str) -> tuple[int, ...]:
+    """Parse numbers and dots. Any other text gives (), which is less than every version."""
+    parts = text.split(".")
+    return tuple(map(int, parts)) if all(part.isdecimal() for part in parts) else ()

@@ -5,8 +5,8 @@ A GPU is known by its IP version, which names its instruction set.
 
 import sys
 
-from .base import TARGET, ClDevice, Identity, version
-from .general import ComparingDriver, GeneralDriver, names_and_versions
+from .base import TARGET, ClDevice, Identity
+from .general import ComparingDriver, GeneralDriver, names_and_versions, version
 
 IP, OLDEST_DRIVER = "IP version", "oldest driver"  # fields of an identity
 _RELEASE = "driver version"  # in a target's identity, this is the release of ocloc

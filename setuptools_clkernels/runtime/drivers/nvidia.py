@@ -4,10 +4,9 @@ A cubin is machine code for one architecture. PTX serves later ones too, but is 
 """
 
 import sys
-from collections.abc import Mapping
-from typing import Any
 
-from .base import TARGET, ClDevice, Driver, Identity, version
+from .base import TARGET, ClDevice, Driver, Identity
+from .general import version
 
 CUBIN, PTX = "cubin", "ptx"
 CAPABILITY, DRIVER = "compute capability", "driver version"  # fields of an identity
@@ -54,14 +53,6 @@ class Nvidia(Driver):
         if built.get("system") != here["system"]:
             found["system"] = built.get("system", "")
         return found
-
-    def withdrawn(
-        self, built: Identity, tier: str, metadata: Mapping[str, Any], release: tuple[int, ...]
-    ) -> str | None:
-        if tier == CUBIN and release < (0, 3):
-            cause = "an array may lie at address 0"
-            return f"cubins of releases before 0.3 can give wrong answers, as {cause}"
-        return None
 
     def preference(self, built: Identity, tier: str) -> tuple[object, ...]:
         card, driver = version(built.get(CAPABILITY, "")), version(built.get(DRIVER, ""))

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple, NoReturn
 import pyopencl
 
 from ..drivers import driver_of
-from ..drivers.base import DeviceInfo, LaunchCheck
+from ..drivers.base import LaunchCheck, Target
 from ..errors import CacheFull, Refused, UsageError
 from ..lookup import Request
 from ..origin import ORIGIN, Code, Explanation, Origin
-from .internals import source_of
 from .launches import check_launches
 
 cl: Any = pyopencl  # whose stubs don't allow for patches
@@ -31,7 +30,7 @@ _hits: dict[int, _Hit] = {}  # by the driver's handle
 _kept_by_kernels: set[int] = set()  # the handles whose Program has gone before its kernels
 
 
-def load(context: Any, devices: Sequence[DeviceInfo], binaries: list[bytes], options: Any) -> Any:
+def load(context: Any, devices: Sequence[Target], binaries: list[bytes], options: Any) -> Any:
     """Load and build one binary for each device. Return the driver's program, or raise Refused."""
     try:
         options = cl.Program._process_build_options(context, options)[0]
@@ -62,7 +61,7 @@ def attach(program: Any, loaded: Any, request: Request) -> None:
     """Make a Program use what `load` gave."""
     loaded.owner = weakref.ref(program)  # a cycle would keep the context alive
     loaded.request = request
-    loaded.clkernels_source = source_of(program)  # every release knows a hit by this attribute
+    loaded.clkernels_source = vars(program).get("_source")  # every release knows a hit by this
     vars(program)["_prg"] = loaded
 
 

@@ -14,7 +14,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import BundleError
-from .internals import DECIDED, context_of, is_untouched, shared, shared_lock, source_of
+from .internals import shared, shared_lock
+from .programs import DECIDED, context_of, is_untouched, source_of
 
 
 class Interception:
@@ -30,9 +31,11 @@ class Interception:
 
     def open(self) -> None:
         """Read the manifest, and import all that a lookup needs."""
-        from . import serve
+        from ..lookup import load_mode
+        from .serve import serve
 
-        self._serve = serve.Server(self._kernels._open_bundle())
+        load_mode()  # a mistyped CLKERNELS_LOAD is an error now, not in some other library's build
+        self._serve = functools.partial(serve, self._kernels._open_bundle())
 
     def __call__(self, program: Any, options: Any) -> bool:
         """Build `program` from a binary if one fits, and say whether one did."""

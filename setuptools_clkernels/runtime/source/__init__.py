@@ -1,1 +1,1 @@
-"""Reads kernel text: its directives and headers, the key that it is found by, and its variants."""
+"""Reads kernel text: its directives and headers, and the key that it is found by."""

@@ -9,7 +9,8 @@ from ..manifest import ProgramEntry
 from ..reader import Bundle
 from .collect import PLAIN_CALL, TreeCollector
 from .directives import FILE_WORDS, code_of, scan, words_used
-from .includes import DiskSources, Sources
+from .disk import DiskSources
+from .includes import Sources
 from .keys import define_lines, options_in_force, text_key
 from .limits import LAYOUT_WORDS, macros_reaching, reads_files_in_assembly, traps
 from .paste import NeedsTree, paste

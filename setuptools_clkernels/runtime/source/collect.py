@@ -7,7 +7,7 @@ import re
 
 from ..errors import SourceError
 from .directives import HEADER_NAME, scan, without_literals, words_used
-from .includes import DiskSources
+from .disk import DiskSources
 from .tree import Tree, header_names
 
 _MAX_FILES = 5000  # in a tree; a link to a parent folder can give a file countless paths

@@ -6,14 +6,14 @@ from contextlib import suppress
 from typing import Any
 
 from ..drivers import driver_of
-from ..drivers.base import DeviceInfo
+from ..drivers.base import Target
 from ..errors import BundleError, Miss, SourceError
 from ..manifest import Match
 from ..origin import Code
 from ..reader import Bundle
 from . import keys
 from .directives import as_text
-from .includes import TEXT, DiskSources, Sources
+from .includes import TEXT, Sources, spellings
 from .keys import STEM_DIGITS, TEXT_DIGITS, text_key
 
 
@@ -35,31 +35,39 @@ class SourceRequest:
     def source(self) -> str | bytes:
         return self._text
 
-    def matches(self, devices: Sequence[DeviceInfo]) -> list[Match]:
+    def matches(self, devices: Sequence[Target]) -> list[Match]:
         flags, folders = keys.options_in_force(self.options)
-        searches = all(driver_of(one.identity).searches_working_directory for one in devices)
         try:
             text = as_text(self._text, TEXT)
             if self.is_declared and (matches := _matches_of_variant(self.bundle, text, flags)):
                 return matches
-            return matches_of(self.bundle, DiskSources.of_text(text, folders, searches), flags)
+            return matches_of(self.bundle, _with_headers(text, folders, devices), flags)
         except SourceError as error:
             raise Miss(Code.NO_KEY, str(error)) from None
+
+
+def _with_headers(text: str, folders: list[str], devices: Sequence[Target]) -> Sources:
+    if not any(spellings(text)):
+        return Sources([TEXT], {TEXT: text}, {})
+    from .disk import DiskSources
+
+    searches = all(driver_of(one.identity).searches_working_directory for one in devices)
+    return DiskSources.of_text(text, folders, searches)
 
 
 def matches_of(bundle: Bundle, sources: Sources, flags: list[str]) -> list[Match]:
     """Return the bundle's keys for a text with its headers, the exact one first, or raise Miss."""
     ordered, are_plain = keys.sort_defines(flags), all(map(keys.is_plain, flags))
-    spellings: list[tuple[list[str], dict[str, int]]] = [(flags, {})]
+    forms: list[tuple[list[str], dict[str, int]]] = [(flags, {})]
     if ordered != flags:
-        spellings.append((ordered, {}))
+        forms.append((ordered, {}))
     if bundle.manifest.dynamic and are_plain:
         from .dynamic import spellings_of_flags
 
-        spellings += spellings_of_flags(ordered, bundle.manifest.dynamic.values())
+        forms += spellings_of_flags(ordered, bundle.manifest.dynamic.values())
 
     matches, other_keys = [], aliases(bundle)
-    for spelling, values in spellings:
+    for spelling, values in forms:
         stem = text_key(sources.texts[sources.main[0]], spelling)[:STEM_DIGITS]
         if stem not in key_prefixes(bundle):
             continue  # so headers are read only if text and options match

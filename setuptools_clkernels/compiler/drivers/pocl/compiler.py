@@ -17,12 +17,14 @@ from typing import Any
 import psutil
 
 from ....plan.programs import Program
-from ....runtime.drivers.base import Identity, version
-from ....runtime.drivers.pocl import PATCHED_CPU
-from ....runtime.drivers.pocl.archive import GENERIC, Archive, UnknownFormat, is_tested
+from ....runtime.drivers.base import Identity
+from ....runtime.drivers.general import version
+from ....runtime.drivers.pocl import ARMV8, PATCHED_CPU
+from ....runtime.drivers.pocl.archive import GENERIC, Archive, is_tested
 from ....runtime.drivers.pocl.cache import cache_folder
-from ....runtime.drivers.pocl.library import ARMV8, CLASS_FEATURES, covers
+from ....runtime.errors import Refused
 from ....settings.config import Config
+from ....settings.targets import CLASS_FEATURES, covers
 from ...devices import Device
 from ...process.job import Job, JobFailed, TimedOut
 from ...process.worker import Kernel
@@ -169,12 +171,12 @@ class PoCL(OnDevice):
         try:
             release = self.device.identity["driver version"]
             if not is_tested(release):
-                raise UnknownFormat(f"PoCL {release} was not tested")
+                raise Refused(f"PoCL {release} was not tested")
             archive = _trimmed(job, editing.parse(exported(job)), kernels, jit, failures)
             free = archive.kernels.keys() - fixed
             picks = {name: table for name, table in shapes.picks.items() if name in free}
             binary = editing.finished(editing.with_picks(archive, picks), job.folder, program.text)
-        except UnknownFormat as unknown:
+        except Refused as unknown:
             binary, jit = self.unedited(job, program, unknown), True
             if not program.jit:
                 cause = f"this PoCL's binary is unknown to us ({unknown})"
@@ -185,7 +187,7 @@ class PoCL(OnDevice):
             [BuiltBinary(binary)], kernels, warnings, shapes.repeatable and not failures
         )
 
-    def unedited(self, job: Job, program: Program, unknown: UnknownFormat) -> bytes:
+    def unedited(self, job: Job, program: Program, unknown: Refused) -> bytes:
         """Return the driver's own binary, where we can't edit it. It has no placeholders."""
         self.call(job, opencl_worker.export, program)
         return exported(job)

@@ -1,7 +1,7 @@
 """Works out what a target's binary needs of another build of the same release of PoCL.
 
 Builds differ in their extensions and features, in their compiler's macros, and in the libraries
-that they load. `PoCL.objection` in the runtime checks what this file finds.
+that they load. `PoCLTarget.objection` in the runtime checks what this file finds.
 """
 
 import re
@@ -11,8 +11,8 @@ from typing import Any
 
 from ....plan.programs import Program
 from ....runtime.drivers.base import Target
-from ....runtime.drivers.pocl import EXTENSIONS, ONE_BUILD
 from ....runtime.drivers.pocl.archive import FOLDER_AT, Archive, parse, with_folder
+from ....runtime.drivers.pocl.targets import EXTENSIONS, ONE_BUILD
 from ....runtime.source.directives import code_of, words_used
 
 # These differ between builds, and no query of a device tells how.

@@ -10,13 +10,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from ....plan.programs import Program
-from ....runtime.drivers import pocl as rules
 from ....runtime.drivers.base import TARGET, Target
-from ....runtime.drivers.pocl.archive import UnknownFormat, is_tested
-from ....runtime.drivers.pocl.library import ARMV8, CLASS_FEATURES, HASWELL, SKYLAKE_AVX512, covers
+from ....runtime.drivers.pocl import ARMV8, PATCHED_CPU
+from ....runtime.drivers.pocl import PoCL as PoCLRules
+from ....runtime.drivers.pocl import targets as rules
+from ....runtime.drivers.pocl.archive import is_tested
+from ....runtime.drivers.pocl.library import HASWELL, SKYLAKE_AVX512
+from ....runtime.errors import Refused
 from ....runtime.manifest import Binary
 from ....settings.config import Config
-from ....settings.targets import CPU_TARGETS
+from ....settings.targets import CLASS_FEATURES, CPU_TARGETS, covers
 from ... import devices
 from ...diagnostics import tidy
 from ...fetched import store
@@ -38,7 +41,7 @@ _REMEDY = store.how_to_fetch("pocl")
 
 
 class PoCLToolchain(Toolchain):
-    driver, on_device = rules.PoCL, PoCL
+    driver, on_device = PoCLRules, PoCL
 
     def for_targets(
         self, names: Sequence[str], context: ToolchainContext
@@ -90,7 +93,7 @@ class PoCLForClass(PoCL):
             return False
         ours, theirs = self.target.identity, other.target.identity
         named = theirs["CPU target"].removeprefix(f"{ours['CPU target']}-")
-        is_same_class = theirs.get(rules.PATCHED_CPU, named) == CPU_TARGETS[ours[TARGET]][0]
+        is_same_class = theirs.get(PATCHED_CPU, named) == CPU_TARGETS[ours[TARGET]][0]
         return is_same_class and rules.build_of(ours) == rules.build_of(theirs)
 
     def check(self, job: Job, program: Program) -> tuple[list[Kernel], str]:
@@ -125,14 +128,14 @@ class PoCLForClass(PoCL):
     def keeps_ir(self, program: Program) -> bool:
         return False
 
-    def unedited(self, job: Job, program: Program, unknown: UnknownFormat) -> bytes:
+    def unedited(self, job: Job, program: Program, unknown: Refused) -> bytes:
         raise JobFailed(
             f"the IR can't be taken out of this PoCL's binary, which is unknown to us ({unknown})"
         )
 
     def load(self, job: Job, binary: bytes, options: Sequence[str]) -> list[Kernel]:
         """Load the binary on the unmodified device, patched for it as the runtime would."""
-        patched = rules.PoCL().patched(binary, self.target.identity, self.device.identity, {})
+        patched = rules.PoCLTarget().patched(binary, self.device.identity, {})
         return super().load(job, patched, options)
 
 

@@ -27,10 +27,6 @@ _SMALL_GRID = 65535  # which global x and y, and the square of local z, must be 
 Files = dict[str, bytes]
 
 
-class UnknownFormat(Refused):
-    """The binary would have to be edited, but its layout is not known."""
-
-
 class Archive(NamedTuple):
     """The parts of a binary."""
 
@@ -62,7 +58,7 @@ class Archive(NamedTuple):
 
 
 def parse(binary: bytes) -> Archive:
-    """Split a binary into its parts, or raise UnknownFormat."""
+    """Split a binary into its parts, or raise Refused."""
     version = _format_of(binary)
     try:
         kernel_count, flags = struct.unpack_from("<IQ", binary, 20)
@@ -84,7 +80,7 @@ def parse(binary: bytes) -> Archive:
         if at != len(binary):
             raise ValueError
     except (struct.error, ValueError, OverflowError):
-        raise UnknownFormat("PoCL's binary has an unexpected layout") from None
+        raise Refused("PoCL's binary has an unexpected layout") from None
     return Archive(version, binary[:header_end], roots, kernels)
 
 
@@ -96,7 +92,7 @@ def is_tested(driver_version: str) -> bool:
 def _format_of(binary: bytes) -> int:
     number = int.from_bytes(binary[16:20], "little")
     if not binary.startswith(MAGIC) or number not in FOLDER_AT:
-        raise UnknownFormat(f"PoCL's format {number} is unknown")
+        raise Refused(f"PoCL's format {number} is unknown")
     return number
 
 

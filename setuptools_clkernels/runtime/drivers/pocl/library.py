@@ -18,13 +18,7 @@ from ..base import ClDevice, cpu_features
 with contextlib.suppress(ImportError):  # Python can be built without it
     import ctypes
 
-HASWELL, SKYLAKE_AVX512, ARMV8 = "haswell", "skylake-avx512", "armv8-a"  # as LLVM names them
-_AVX2 = "SSE2 SSE3 SSSE3 SSE41 SSE42 POPCNT AVX F16C FMA3 AVX2"
-CLASS_FEATURES = {
-    HASWELL: _AVX2,
-    SKYLAKE_AVX512: f"{_AVX2} AVX512F AVX512CD AVX512VL AVX512BW AVX512DQ",
-    ARMV8: "NEON ASIMD",
-}
+HASWELL, SKYLAKE_AVX512 = "haswell", "skylake-avx512"  # as LLVM names them
 _CPUS_WITH_AVX512 = (
     "knl knm skylake-avx512 cascadelake cooperlake cannonlake icelake-client icelake-server "
     "tigerlake rocketlake sapphirerapids"
@@ -36,11 +30,6 @@ _NAME_OFFSET = 640  # of the pointer `llvm_cpu`, in that library's struct _cl_de
 _SEED_OFFSET = 0x43350C8
 
 
-def covers(cpu_class: str, features: list[str]) -> bool:
-    """Return whether a CPU with these features can run code for that class."""
-    return set(CLASS_FEATURES[cpu_class].split()) <= set(features)
-
-
 def patch_cpu_name(device: ClDevice) -> None:
     """Make PoCL compile for the CPU that goes with its built-ins, unless it does already."""
     if not library_of(device):
@@ -49,7 +38,7 @@ def patch_cpu_name(device: ClDevice) -> None:
         patch_cpu_name(device.parent_device)
     name, has_avx512 = _detected_name(device), device.native_vector_width_float == 16
     is_wrong = name == "generic" or has_avx512 != (name in _CPUS_WITH_AVX512.split())
-    if is_wrong and (has_avx512 or covers(HASWELL, cpu_features())):
+    if is_wrong and (has_avx512 or {"AVX2", "FMA3", "F16C"} <= set(cpu_features())):
         right_name = SKYLAKE_AVX512 if has_avx512 else HASWELL
         if _current_name(device) != right_name:
             log.info("repairing PoCL 3.0 in memory, to compile for %s and not %s", right_name, name)
