@@ -21,6 +21,7 @@ from .harness import Bench
 BENCHMARKS = {
     "example": example.run,
     "gain": example.gain,
+    "bytecode": example.bytecode,
     "corpus": corpus.run,
     "misses": packs.misses,
     "cpu-target": cpu_target.run,

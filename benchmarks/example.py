@@ -3,7 +3,7 @@
 import shutil
 
 from . import chart
-from .harness import FROM_SOURCE, HERE, NO_LINKER, median, same_answers, show_race
+from .harness import FROM_SOURCE, HERE, NO_LINKER, importable, median, same_answers, show_race
 
 
 def project(bench):
@@ -68,6 +68,23 @@ def import_cost(bench):
     empty = bench.install(project_without_import(bench))
     found = bench.race({"import": (["import_cost"], empty)})["import"]
     print(f"Getting `kernels`: {median(found) * 1e3:.2f} ms, {median(found, 'kilobytes'):.0f} kB")
+
+
+def bytecode(bench):
+    """uv compiles no bytecode, and many images forbid writing it. Only our files lack it here."""
+    text = "__kernel void k(__global float *x) { int i = get_global_id(0); x[i] = sin(1.0f + i); }"
+    wheel = bench.wheel(bench.project('files = ["k.cl"]\nlocal-sizes = [64]', {"k.cl": text}))
+    site, unpacked = bench.install_wheel(wheel), bench.fresh()
+    shutil.unpack_archive(wheel, unpacked, "zip")
+    ways = {
+        "source": site | FROM_SOURCE,
+        "ours, with no bytecode": importable(unpacked) | {"PYTHONDONTWRITEBYTECODE": "1"},
+        "ours": site,
+    }
+    results = bench.race({way: (["small_first"], ways[way]) for way in ways}, 3 * bench.runs)
+    print(f"One small kernel, whose hit imports {results['ours'][0]['lines']} of our lines:")
+    show_race(results)
+    same_answers(results)
 
 
 def project_without_import(bench):
