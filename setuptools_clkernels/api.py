@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from .bundle.autoload import autoload_files
 from .bundle.contents import target_entry
 from .bundle.coverage import SupportedHardware, supported_hardware
-from .bundle.inspection import Examination, Examined, Trial, examine, load_all, open_bundles
+from .bundle.inspection import Examination, ExaminedProgram, Trial, examine, load_all, open_bundles
 from .bundle.pack import size_warnings
 from .compiler.devices import DeviceList, distinct, probe
 from .compiler.fetched.install import install_compilers, list_compilers, remove_compilers

@@ -9,9 +9,10 @@ from typing import Any
 
 from .. import __version__, runtime
 from ..compiler.results import BuiltBinary, Result
+from ..plan.declarations import DeclaredProgram
 from ..plan.dynamic import DynamicProgram, dynamic_programs
 from ..plan.folders import SIGNATURE
-from ..plan.programs import Declared, Plan
+from ..plan.programs import Plan
 from ..plan.recording import RecordedProgram
 from ..runtime.drivers.base import Target
 from ..runtime.manifest import FORMAT, GENERATOR, MANIFEST, NATIVE, checksum, entry_checksum
@@ -60,7 +61,7 @@ def contents(plan: Plan, results: Sequence[Result], project: dict[str, str]) -> 
             binaries[key] += [_binary_entry(files, result, one) for one in result.binaries]
 
     programs = {
-        one.declaration.name: _program_entry(files, one, dynamic.values(), is_live=bool(project))
+        one.name: _program_entry(files, one, dynamic.values(), is_live=bool(project))
         for one in plan.declared
     }
     dynamic_aliases = {alias: key for key, one in dynamic.items() for alias in sorted(one.aliases)}
@@ -123,10 +124,9 @@ def _binary_entry(files: _Files, result: Result, binary: BuiltBinary) -> dict[st
 
 
 def _program_entry(
-    files: _Files, declared: Declared, dynamic: Iterable[DynamicProgram], is_live: bool
+    files: _Files, declared: DeclaredProgram, dynamic: Iterable[DynamicProgram], is_live: bool
 ) -> dict[str, Any]:
-    declaration, tree = declared.declaration, declared.assembled.tree
-    settings, sources = declaration.table.settings, declaration.sources
+    settings, sources, tree = declared.table.settings, declared.sources, declared.assembled.tree
     stored = {}
     for name, text in (tree.texts if tree else sources.texts).items():
         path = f"sources/{checksum(text.encode())[:16]}-{_plain(name.rpartition('/')[2])}"
@@ -147,15 +147,10 @@ def _program_entry(
         "seal": None,
     }
     if tree:
-        why = declared.assembled.why_tree
-        entry["tree"] = {
-            "main": tree.main,
-            "folders": tree.folders,
-            "paths": tree.paths,
-            "why": why,
-        }
+        layout = {"main": tree.main, "folders": tree.folders, "paths": tree.paths}
+        entry["tree"] = {**layout, "why": declared.assembled.why_tree}
     if is_live:
-        entry["live"] = {"sources": declaration.paths, "include_dirs": settings.include_dirs}
+        entry["live"] = {"sources": declared.paths, "include_dirs": settings.include_dirs}
     return {**entry, "seal": entry_checksum(json.loads(json.dumps(entry)))}
 
 

@@ -74,7 +74,7 @@ def _in_wheel(path: Path) -> list[Bundle]:
 
 
 @dataclass(frozen=True)
-class Examined:
+class ExaminedProgram:
     """Describes one variant, or one recorded program."""
 
     label: str
@@ -88,7 +88,7 @@ class Examined:
 @dataclass(frozen=True)
 class Examination:
     bundle: Bundle
-    programs: list[Examined]
+    programs: list[ExaminedProgram]
     damage: list[str]
 
 
@@ -102,10 +102,10 @@ def examine(bundle: Bundle, here: Sequence[Device]) -> Examination:
     report = {} if manifest.report.path in damage else bundle.report
     recorded = {} if manifest.texts and manifest.texts.path in damage else bundle.recorded
 
-    def examined(label: str, key: str, options: list[str], request: Request) -> Examined:
+    def examined(label: str, key: str, options: list[str], request: Request) -> ExaminedProgram:
         kernels = report[key]["kernels"] if key in report else {}
         origins = [(device, predict(request, device.as_target())) for device in here]
-        return Examined(label, key, options, manifest.binaries[key], kernels, origins)
+        return ExaminedProgram(label, key, options, manifest.binaries[key], kernels, origins)
 
     programs = [
         examined(one.label, str(one.key), one.program.options, one)
@@ -172,7 +172,7 @@ def predict(request: Request, device: Target) -> Origin:
 class Trial:
     """Stands for loading one binary on one device, in a worker."""
 
-    program: Examined
+    program: ExaminedProgram
     binary: Binary
     device: Device
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from ..compiler.pool import Task
 from ..compiler.results import BuiltBinary, Compiled, Provenance, Result
 from ..compiler.targets import settings_hash
+from ..plan.declarations import DeclaredProgram
 from ..plan.dynamic import dynamic_programs
-from ..plan.programs import Declared, Plan, Program
+from ..plan.programs import Plan, Program
 from ..runtime.declared import Variant, listed_variants
 from ..runtime.drivers.base import Target
 from ..runtime.drivers.nvidia import CUBIN
@@ -125,10 +126,10 @@ class Prebuilt:
         return programs
 
 
-def _has_same_files(bundle: Bundle, old: Variant, declared: Declared) -> bool:
+def _has_same_files(bundle: Bundle, old: Variant, declared: DeclaredProgram) -> bool:
     """Return whether a variant of format 1, which has no trees, was built from today's files."""
-    sources, program, texts = declared.declaration.sources, old.program, bundle.texts(old.program)
-    options = declared.declaration.table.settings.options
+    sources, program, texts = declared.sources, old.program, bundle.texts(old.program)
+    options = declared.table.settings.options
     if program.main != sources.main or tuple(program.options) != options:
         return False
     # A new file may change the answer of a __has_include.

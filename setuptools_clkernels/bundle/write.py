@@ -67,22 +67,13 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 def _written_earlier(folder: Path, new_files: Mapping[str, bytes]) -> set[str]:
     """Return the paths of the files that a build wrote in `folder`."""
-    ours = {MANIFEST}
-
-    def collect(entry: dict[str, object]) -> dict[str, object]:
-        if isinstance(entry.get("file"), str):
-            ours.add(str(entry["file"]))
-        return entry
-
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes(), object_hook=collect)
-        if "files" in manifest:
-            return ours | set(manifest["files"])
-    except (FileNotFoundError, ValueError, TypeError):
-        pass  # it is damaged, and building again is the remedy for that
+        return {MANIFEST, *json.loads((folder / MANIFEST).read_bytes())["files"]}
+    except (FileNotFoundError, KeyError, ValueError, TypeError):
+        pass  # it is damaged, or of a release before 0.4
 
-    # Without that list, as before release 0.4, a file that may be the user's is kept.
-    ours |= {"report.json", "texts.json", *new_files} - _GIT_FILES.keys()
+    # Without that list, a file that may be the user's is kept.
+    ours = {"report.json", "texts.json", *new_files} - _GIT_FILES.keys()
     for path in filter(Path.is_file, folder.rglob("*")):
         name = path.relative_to(folder).as_posix()
         is_git_file = name in _GIT_FILES and path.read_bytes() == _GIT_FILES[name]

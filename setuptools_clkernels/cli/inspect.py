@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import api, console
-from ..api import Binary, Examination, Examined, Kernel, Trial
+from ..api import Binary, Examination, ExaminedProgram, Kernel, Trial
 from ..console import MAX_ROWS
 from ..errors import BuildError, counted
 
@@ -76,7 +76,7 @@ def _as_json(examination: Examination, trials: Trials) -> dict[str, Any]:
     }
 
 
-def _program_as_json(program: Examined) -> dict[str, Any]:
+def _program_as_json(program: ExaminedProgram) -> dict[str, Any]:
     return {
         "program": program.label,
         "key": program.key,
@@ -161,7 +161,7 @@ def _launches(kernel: Kernel) -> str:
     return f"{sizes}; others {others}" if sizes else f"all {others}"
 
 
-def _show_verdicts(programs: Sequence[Examined]) -> None:
+def _show_verdicts(programs: Sequence[ExaminedProgram]) -> None:
     groups: dict[tuple[str, ...], list[str]] = {}
     verdicts = [
         (program.label, device, origin) for program in programs for device, origin in program.here

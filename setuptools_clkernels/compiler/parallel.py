@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Progress:
-    """Hears of steps, and shows nothing. `started` and `finished` come from many threads."""
+    """Progress callbacks, which here do nothing. Many threads call `started` and `finished`."""
 
     def begin(self, verb: str, total: int) -> None:
         """There will be `total` steps."""

@@ -3,13 +3,14 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from ..errors import ConfigError
 from ..runtime.declared import axes
 from ..runtime.errors import SourceError
+from ..runtime.source.assemble import Assembled, assemble
 from ..runtime.source.directives import code_of, words_used
 from ..runtime.source.disk import DiskSources
 from ..runtime.source.keys import is_plain, sort_defines, sources_key
@@ -28,11 +29,19 @@ _BUILT_IN = re.compile(
 
 
 @dataclass(frozen=True)
-class Declaration:
+class DeclaredProgram:
+    """A program of the table, with its files read."""
+
     name: str
     table: ProgramTable
     paths: list[str]
     sources: DiskSources
+    # The defines and the key of each variant, which the planner fills in.
+    variants: list[tuple[dict[str, str], str]] = field(default_factory=list)
+
+    @cached_property
+    def assembled(self) -> Assembled:
+        return assemble(self.sources, self.matrix(), self.table.settings.options)
 
     def matrix(self) -> list[dict[str, str]]:
         """Return the defines of each variant."""
@@ -70,7 +79,7 @@ class Declaration:
         return len(self.paths) == 1
 
 
-def declarations(config: Config, *, strict: bool = True) -> Iterator[Declaration]:
+def declarations(config: Config, *, strict: bool = True) -> Iterator[DeclaredProgram]:
     """Yield each program. Unless `strict`, files that the build is yet to write may be missing."""
     root = config.root
     # An sdist holds only the files that were read, and no excluded ones.
@@ -115,4 +124,4 @@ def declarations(config: Config, *, strict: bool = True) -> Iterator[Declaration
         paths = sources or files
         if paths:
             on_disk = DiskSources.of_files(str(root), paths, table.settings.include_dirs)
-            yield Declaration(name, table, paths, on_disk)
+            yield DeclaredProgram(name, table, paths, on_disk)

@@ -21,7 +21,8 @@ from ..runtime.source.keys import (
 )
 from ..runtime.source.limits import macros_reaching
 from ..settings.config import Config
-from .programs import Declared, Plan, Program, Template
+from .declarations import DeclaredProgram
+from .programs import DynamicTemplate, Plan, Program
 from .recording import RecordedProgram
 
 _DEFINED = re.compile(r"\bdefined\b[\s(]*\w+")
@@ -36,34 +37,35 @@ class DynamicProgram:
     """Stands for all the templates that differ only in its dynamic defines."""
 
     program: Program  # its text and options don't define them
-    templates: list[Template] = field(default_factory=list)
+    templates: list[DynamicTemplate] = field(default_factory=list)
     aliases: set[str] = field(default_factory=set)
 
 
 def add_declared(
-    plan: Plan, declared: Declared, program: Program, defines: Mapping[str, str]
+    plan: Plan, declared: DeclaredProgram, program: Program, defines: Mapping[str, str]
 ) -> None:
     """Add a variant's templates: with the table's dynamic defines, and with the unlisted too."""
-    settings = declared.declaration.table.settings
+    settings = declared.table.settings
     listed = tuple(int_values(defines, settings.dynamic_defines))
     for names in filter(None, dict.fromkeys([listed, listed + program.unlisted])):
-        plan.templates.append(Template(program, names, settings.options, declared, defines))
+        plan.templates.append(DynamicTemplate(program, names, settings.options, declared, defines))
 
 
 def add_recorded(plan: Plan, config: Config, program: Program, recorded: RecordedProgram) -> None:
     names = tuple(int_values(defines_of(recorded.options), config.defaults.dynamic_defines))
     if names and all(map(is_plain, recorded.options)):
-        plan.templates.append(Template(program, names, recorded.options, sources=recorded.sources))
+        plan.templates.append(
+            DynamicTemplate(program, names, recorded.options, sources=recorded.sources)
+        )
 
 
-def unlisted_names(declared: Declared, defines: Mapping[str, str]) -> tuple[str, ...]:
+def unlisted_names(declared: DeclaredProgram, defines: Mapping[str, str]) -> tuple[str, ...]:
     """Return the dynamic defines that a variant mentions, and has no value of."""
-    declaration = declared.declaration
-    names = [name for name in declaration.table.settings.dynamic_defines if name not in defines]
+    names = [name for name in declared.table.settings.dynamic_defines if name not in defines]
     if not names:
         return ()
     mentioned = {
-        *declaration.dynamic_defines_in_files,
+        *declared.dynamic_defines_in_files,
         *words_used(" ".join(defines.values()), names),
     }
     return tuple(name for name in names if name in mentioned)
@@ -78,9 +80,9 @@ def drop_refused_names(plan: Plan, config: Config) -> None:
         plan.warnings.append(_why_unused(plan, name))
 
     # All variants of a declared program are judged together, so that its text is read only once.
-    groups: dict[str, list[Template]] = {}
+    groups: dict[str, list[DynamicTemplate]] = {}
     for template in plan.templates:
-        group = template.declared.declaration.name if template.declared else template.program.key
+        group = template.declared.name if template.declared else template.program.key
         groups.setdefault(group, []).append(template)
     plan.templates = []
     for templates in groups.values():
@@ -91,7 +93,7 @@ def drop_refused_names(plan: Plan, config: Config) -> None:
             why = _why_not_dynamic([macros, text], name)
             if why:
                 refused.add(name)
-                label = first.declared.declaration.name if first.declared else first.program.label
+                label = first.declared.name if first.declared else first.program.label
                 plan.warnings.append(refusal(replace(first.program, label=label), [name], why))
         for template in templates:
             names = tuple(sorted(set(template.names) - refused))
@@ -166,7 +168,7 @@ def _arguments(code: str, start: int) -> str:
 
 
 def dynamic_programs(
-    plan: Plan, templates: Iterable[Template], names: Collection[str] | None = None
+    plan: Plan, templates: Iterable[DynamicTemplate], names: Collection[str] | None = None
 ) -> dict[str, DynamicProgram]:
     """Return the programs by key. With `names`, leave open only those, where a template has all."""
     found: dict[str, DynamicProgram] = {}
@@ -181,20 +183,20 @@ def dynamic_programs(
 
 
 def _without_values(
-    plan: Plan, template: Template, names: tuple[str, ...]
+    plan: Plan, template: DynamicTemplate, names: tuple[str, ...]
 ) -> tuple[Program, str | None]:
     """Return a template's program without its values of `names`, and an alias of its key."""
     exact = plan.programs.get(template.program.key, template.program)  # with all its launches
     text, options, alias = template.program.text, template.program.options, None
     if template.declared:
-        declaration, body = template.declared.declaration, template.declared.assembled.text
+        declared, body = template.declared, template.declared.assembled.text
         defines = with_any_defines(template.defines, names)
         key = text_key(define_lines(defines) + body, template.flags)
-        alias = declaration.key_as_options(defines)
+        alias = declared.key_as_options(defines)
         fixed = {name: value for name, value in defines.items() if name not in names}
         text = define_lines(fixed) + body
-        shown = [name for name in fixed if name in declaration.axes]
-        label = variant_label(declaration.name, fixed, shown)
+        shown = [name for name in fixed if name in declared.axes]
+        label = variant_label(declared.name, fixed, shown)
     else:
         assert template.sources
         key = sources_key(template.sources, with_any(sort_defines(template.flags), names))

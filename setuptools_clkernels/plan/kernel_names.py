@@ -18,7 +18,7 @@ def check_kernel_names(
         compiled.setdefault(key, set()).update(kernel["name"] for kernel in kernels)
     users: dict[str, tuple[set[str], list[str]]] = {}
     for declared in plan.declared:
-        table = declared.declaration.table
+        table = declared.table
         named = {launch.kernel for launch in table.settings.local_sizes if launch.kernel}
         if named:
             _, keys = users.setdefault(table.key_of("local-sizes"), (named, []))

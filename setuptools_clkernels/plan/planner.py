@@ -11,7 +11,6 @@ from ..runtime.errors import SourceError
 from ..runtime.source.assemble import Assembled, assemble
 from ..runtime.source.includes import pyopencl_folders
 from ..runtime.source.keys import (
-    define_lines,
     sort_defines,
     sources_key,
     split_define_lines,
@@ -24,9 +23,9 @@ from ..settings.config import Config, Launch
 from ..settings.pyproject import TABLE
 from ..settings.targets import driver_of_target
 from . import dynamic, patterns, recording
-from .declarations import Declaration, declarations
+from .declarations import DeclaredProgram, declarations
 from .folders import is_own_file
-from .programs import TREE_FOLDER, Declared, Plan, Program
+from .programs import TREE_FOLDER, Plan, Program
 from .recording import RecordedProgram, whole_family
 
 MAX_TOTAL_SIZE = 1 << 30
@@ -37,10 +36,8 @@ def make_plan(config: Config, *, recordings_optional: bool = False) -> Plan:
 
     An editable install does without a missing or damaged recording, as it is needed to make one.
     """
-    plan, size = Plan(), 0
-    for declaration in declarations(config):
-        plan.declared.append(Declared(declaration, _assemble(declaration), []))
-        size += len(plan.declared[-1].assembled.text) * len(declaration.matrix())
+    plan = Plan(list(declarations(config)))
+    size = sum(len(one.assembled.text) * len(one.matrix()) for one in plan.declared)
     if size > MAX_TOTAL_SIZE:
         raise ConfigError(
             TABLE,
@@ -49,7 +46,7 @@ def make_plan(config: Config, *, recordings_optional: bool = False) -> Plan:
         )
     for declared in plan.declared:
         plan.warnings += _header_warnings(config, declared)
-        for defines in declared.declaration.matrix():
+        for defines in declared.matrix():
             declared.variants.append((defines, _add_variant(plan, declared, defines)))
 
     for path in recording.find(config, optional=recordings_optional):
@@ -78,29 +75,25 @@ def inputs(config: Config, *, recordings_optional: bool) -> set[Path]:
     # Excluded files too, or an sdist could lack all that some pattern matches.
     paths = {root / path for pattern in config.files for path in patterns.matches(root, pattern)}
     paths.update(recording.find(config, optional=recordings_optional))
-    for declaration in declarations(config, strict=False):
-        _assemble(declaration)
-        paths.update(map(Path, declaration.sources.spelled))
+    for declared in declarations(config, strict=False):
+        if declared.assembled:  # which reads its headers
+            paths.update(map(Path, declared.sources.spelled))
     return set(filter(Path.is_file, paths))
-
-
-def _assemble(declaration: Declaration) -> Assembled:
-    return assemble(declaration.sources, declaration.matrix(), declaration.table.settings.options)
 
 
 def _tree_options(assembled: Assembled) -> list[str]:
     return assembled.tree.options(TREE_FOLDER) if assembled.tree else []
 
 
-def _add_variant(plan: Plan, declared: Declared, defines: Mapping[str, str]) -> str:
+def _add_variant(plan: Plan, declared: DeclaredProgram, defines: Mapping[str, str]) -> str:
     """Add a variant of a declared program, and return its key."""
-    declaration, assembled = declared.declaration, declared.assembled
-    settings, text = declaration.table.settings, define_lines(defines) + assembled.text
+    settings, assembled = declared.table.settings, declared.assembled
+    text = assembled.source(defines)
     listed = declared.variants[0][0] if declared.variants else defines
-    shown = [name for name in defines if name in declaration.axes or name not in listed]
+    shown = [name for name in defines if name in declared.axes or name not in listed]
     program = Program(
         text_key(text, settings.options),
-        variant_label(declaration.name, defines, shown),
+        variant_label(declared.name, defines, shown),
         text,
         (*settings.options, *_tree_options(assembled)),
         listed_launches=frozenset(settings.local_sizes),
@@ -112,7 +105,7 @@ def _add_variant(plan: Plan, declared: Declared, defines: Mapping[str, str]) -> 
     dynamic.add_declared(plan, declared, program, defines)
     plan.add(program)
     plan.alias(text_key(text, sort_defines(settings.options)), program.key)
-    plan.alias(declaration.key_as_options(defines), program.key)
+    plan.alias(declared.key_as_options(defines), program.key)
     return program.key
 
 
@@ -155,7 +148,7 @@ def _add_unlisted_variant(plan: Plan, recorded: RecordedProgram) -> str | None:
     """If this is what `kernels.program` built for defines that the table lacks, add that."""
     defines, body = split_define_lines(recorded.text)
     for declared in plan.declared if defines else ():
-        options = sort_defines(declared.declaration.table.settings.options)
+        options = sort_defines(declared.table.settings.options)
         if options == list(recorded.options) and without_paths(declared.assembled.text) == body:
             key = _add_variant(plan, declared, defines)
             plan.recorded[key] = recorded
@@ -174,14 +167,14 @@ def _share_launches(plan: Plan) -> None:
             plan.programs[key] = replace(plan.programs[key], recorded_launches=frozenset(launches))
 
 
-def _header_warnings(config: Config, declared: Declared) -> Iterator[str]:
+def _header_warnings(config: Config, declared: DeclaredProgram) -> Iterator[str]:
     for where in declared.assembled.missing:
         yield (
             f"{where} was not found, so this will not compile unless the driver has it. "
             "Check include-dirs."
         )
     pyopencl = [os.path.realpath(folder) for folder in pyopencl_folders()]
-    for path in declared.declaration.sources.paths.values():
+    for path in declared.sources.paths.values():
         real = Path(os.path.realpath(path))
         if not is_own_file(real, config.root) and not any(map(real.is_relative_to, pyopencl)):
             yield f"{real} is outside the project, and its text goes into the bundle"

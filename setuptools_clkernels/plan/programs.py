@@ -6,12 +6,11 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
 
 from ..runtime.drivers.base import TARGET, Target
-from ..runtime.source.assemble import Assembled
 from ..runtime.source.includes import Sources
 from ..runtime.source.tree import Tree
 from ..settings.config import Launch
 from ..settings.targets import family_of
-from .declarations import Declaration
+from .declarations import DeclaredProgram
 from .recording import HOST, RecordedProgram
 
 TREE_FOLDER = "clkernels-tree"  # in a job's folder, for a program that has a tree
@@ -67,16 +66,7 @@ def is_for(families: Set[str], target: Target) -> bool:
 
 
 @dataclass(frozen=True)
-class Declared:
-    """Holds a program of the table, with its files read."""
-
-    declaration: Declaration
-    assembled: Assembled
-    variants: list[tuple[dict[str, str], str]]  # the defines and the key of each
-
-
-@dataclass(frozen=True)
-class Template:
+class DynamicTemplate:
     """Holds a program with dynamic defines, from which `plan/dynamic.py` takes their values out.
 
     A declared one has `declared` and its `defines`, and a recorded one its `sources`.
@@ -85,18 +75,18 @@ class Template:
     program: Program
     names: tuple[str, ...]
     flags: tuple[str, ...]  # its options, without those of a tree
-    declared: Declared | None = None
+    declared: DeclaredProgram | None = None
     defines: Mapping[str, str] = field(default_factory=dict)
     sources: Sources | None = None
 
 
 @dataclass
 class Plan:
-    declared: list[Declared] = field(default_factory=list)
+    declared: list[DeclaredProgram] = field(default_factory=list)
     recorded: dict[str, RecordedProgram] = field(default_factory=dict)  # those not also declared
     programs: dict[str, Program] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)  # other keys that programs answer to
-    templates: list[Template] = field(default_factory=list)
+    templates: list[DynamicTemplate] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def add(self, program: Program) -> None:
