@@ -48,7 +48,7 @@ def join_build(distribution: Distribution, root: Path, document: dict[str, Any])
 def _is_generated(folder: str) -> bool:
     """Tell whether package discovery has found a bundle, or a part of one."""
     path = Path(folder)
-    return FOLDER in path.parts or is_bundle(path) or is_bundle(path.parent)
+    return FOLDER in path.parts or any(map(is_bundle, [path, *path.parents]))
 
 
 def _prebuilt_files(distribution: Distribution) -> set[Path]:
