@@ -18,6 +18,7 @@ from ..runtime.drivers.base import TARGET, Target
 from ..runtime.manifest import Binary, Manifest
 from ..runtime.wording import first_few
 from ..settings.config import Config
+from ..settings.targets import ARCHITECTURES
 
 _MAX_LABELS = 12
 
@@ -31,10 +32,10 @@ def review(
 ) -> list[str]:
     """Return warnings of what a bundle lacks. Raise BuildError if the table allows no gap."""
     warnings = list(remarks(plan, results, [*available.targets, *prebuilt]))
-    names = {target.identity.get(TARGET, "") for target in prebuilt}
+    covered = _covered_targets(prebuilt, config)
     gaps = [
         *_missing_binaries(plan, results, prebuilt),
-        *(str(gap) for gap in available.gaps if not gap.is_filled_by(names)),
+        *(str(gap) for gap in available.gaps if not covered.issuperset(gap.targets)),
     ]
     if config.uses_devices and not available.devices and not available.replaced:
         if available.targets or prebuilt:
@@ -45,6 +46,22 @@ def review(
     elif not available.targets and not prebuilt and config.require_binaries:
         gaps.append("no device is selected, and there are no prebuilt binaries")
     return warnings + as_warnings(config, gaps, warnings)
+
+
+def _covered_targets(prebuilt: Collection[Target], config: Config) -> set[str]:
+    """Return the names of the targets that prebuilt bundles have, with those of whole families."""
+    names = {target.identity.get(TARGET, "") for target in prebuilt}
+    # A family counts as covered with the targets that every usable compiler of it gives.
+    marker_targets = {
+        "amd": {"gfx908", "gfx90a", "gfx1030", "gfx1100"},
+        "intel": {"intel-tgl", "intel-dg2"},
+    }
+    # Release 0.2 started at sm_61. Without cubins, a bundle has only the oldest architecture.
+    oldest = {"sm_61"} if "sm_61" in names else {"sm_60"}
+    marker_targets["nvidia"] = (
+        {f"sm_{one}" for one in ARCHITECTURES[1:]} if config.cubin else oldest
+    )
+    return names | {family for family, needed in marker_targets.items() if needed <= names}
 
 
 def as_warnings(config: Config, gaps: Sequence[str], earlier: Sequence[str] = ()) -> list[str]:

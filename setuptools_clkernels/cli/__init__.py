@@ -12,24 +12,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parsed = parse(arguments)  # before the imports, so that --help is quick
 
     from .. import console
-    from .build import build, check, devices
-    from .compilers import compilers
-    from .inspect import inspect
-    from .pack import pack
-    from .record import record
-    from .trace import trace
+    from . import build, compilers, inspect, pack, record, trace
 
     if parsed.verbose:
         console.show_workers()
     commands: dict[str, Callable[[Namespace], int | None]] = {
-        "devices": devices,
-        "check": check,
-        "build": build,
-        "inspect": inspect,
-        "record": record,
-        "trace": trace,
-        "pack": pack,
-        "compilers": compilers,
+        "devices": build.devices,
+        "check": build.check,
+        "build": build.build,
+        "inspect": inspect.inspect,
+        "record": record.record,
+        "trace": trace.trace,
+        "pack": pack.pack,
+        "compilers": compilers.compilers,
     }
     try:
         status = commands[parsed.module](parsed)

@@ -15,7 +15,7 @@ def compilers(arguments: Namespace) -> int:
     if arguments.action == "install":
         failures = api.install_compilers(arguments.names, console.progress(), console.say)
     folder, installed = api.list_compilers()
-    rows = [[one.name, one.version, console.size(one.size), one.serves] for one in installed]
+    rows = [[one.name, version, console.size(size), one.serves] for one, version, size in installed]
     if rows:
         console.table(["compiler", "version", "size", "serves"], rows, f"In {folder}:")
     elif not failures:

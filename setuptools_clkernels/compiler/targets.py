@@ -1,6 +1,7 @@
 """Finds a compiler for each selected device, and for each target that the table names."""
 
 import json
+import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,11 +16,11 @@ from . import devices
 from .devices import Device, DeviceList
 from .drivers.amd.targets import AmdToolchain
 from .drivers.base import CannotMake, Compiler
-from .drivers.general import OnDevice, Toolchain, ToolchainContext
+from .drivers.general import OnDevice, Toolchain
 from .drivers.intel import IntelToolchain
 from .drivers.nvidia.targets import NvidiaToolchain
 from .drivers.pocl.targets import PoCLToolchain
-from .process.job import JobFailed
+from .process.job import Job, JobFailed
 from .process.worker import DoesNotCompile
 from .process.workspace import Workspace
 
@@ -33,10 +34,24 @@ class Compilers:
     """Holds the compilers of one build. Any of them may yet turn out to be broken."""
 
     device_list: DeviceList
-    on_devices: list[OnDevice]
+    on_devices: list[OnDevice] = field(default_factory=list)
     for_targets: list[Compiler] = field(default_factory=list)
     unmade: list[CannotMake] = field(default_factory=list)
     replaced: list[OnDevice] = field(default_factory=list)  # selected, but a target has their code
+
+    def add(self, toolchain: Toolchain, names: list[str], job: Job, config: Config) -> None:
+        """Add a toolchain's compilers for these targets, or the reasons why it has none."""
+        try:
+            if sys.platform != "linux":
+                raise JobFailed("targets are built on Linux, and for Linux.")
+            with job:
+                for found in toolchain.for_targets(names, job, config):
+                    if isinstance(found, CannotMake):
+                        self.unmade.append(found)
+                    else:
+                        self.for_targets.append(found)
+        except (BuildError, JobFailed) as failure:
+            self.unmade.append(CannotMake(names, f"{failure}\n  {toolchain.remedy}"))
 
     @property
     def compilers(self) -> list[Compiler]:
@@ -78,10 +93,8 @@ def on_device(device: Device, config: Config) -> OnDevice:
 
 def settings_hash(program: Program, target: Target, config: Config) -> str:
     """Hash what shapes a binary, besides its program's key and its target's identity."""
-    build_settings = toolchain_of(driver_of(target.identity)).build_settings(
-        program, target, config
-    )
-    return checksum(json.dumps([SETTINGS_HASH_VERSION, build_settings]).encode())[:12]
+    settings = toolchain_of(driver_of(target.identity)).build_settings(program, target, config)
+    return checksum(json.dumps([SETTINGS_HASH_VERSION, settings]).encode())[:12]
 
 
 def working_devices(workspace: Workspace) -> DeviceList:
@@ -112,23 +125,13 @@ def find_compilers(workspace: Workspace, config: Config) -> Compilers:
     # A short limit is meant for programs: a driver, or an emulator, still needs time to start.
     seconds = min(devices.PROBE_SECONDS, max(config.timeout, 10))
     device_list = devices.probe(workspace, seconds) if config.uses_devices else DeviceList()
-    selected = devices.distinct(
-        device for device in device_list.devices if device.is_selected(config.devices)
-    )
-    available = Compilers(device_list, [])
-    context = ToolchainContext(config, workspace, device_list.devices, seconds)
+    available = Compilers(device_list)
     for toolchain in TOOLCHAINS:
-        names = [
-            name for name in config.targets if toolchain_of(driver_of_target(name)) is toolchain
-        ]
-        if not names:
-            continue
-        for found in toolchain.for_targets(names, context):
-            if isinstance(found, CannotMake):
-                available.unmade.append(found)
-            else:
-                available.for_targets.append(found)
-    for device in selected:
+        names = [one for one in config.targets if toolchain_of(driver_of_target(one)) is toolchain]
+        if names:
+            available.add(toolchain, names, Job(workspace, seconds), config)
+    selected = [device for device in device_list.devices if device.is_selected(config.devices)]
+    for device in devices.distinct(selected):
         compiler = on_device(device, config)
         if any(one.replaces(compiler) for one in available.for_targets):
             available.replaced.append(compiler)

@@ -99,7 +99,7 @@ def test_amd_gives_each_card_the_code_that_it_would_compile(by_new):
     assert all(name in built or name in by_new.built.stderr for name in PROCESSORS)
     machines = f"AMD {', '.join(built)}, Linux, ROCm 5.5 or later"
     summary = f"{machines}: machine code (it has not run on a card)"
-    assert summary in by_new.built.stdout
+    assert summary in " ".join(by_new.built.stdout.split())
     for card in ("gfx90a", "gfx942", "gfx1030", "gfx1201"):
         assert compared(by_new, card, NEW) == ["same code"], card
     assert compared(by_new, "gfx90a", NEW, env={"HSA_XNACK": "1"}) == ["other code"]

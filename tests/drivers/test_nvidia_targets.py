@@ -9,9 +9,9 @@ import pytest
 from support import DATA, NO_DEVICES, Project, kernel, run
 
 from setuptools_clkernels.bundle.inspection import predict
-from setuptools_clkernels.compiler.drivers.general import ToolchainContext
 from setuptools_clkernels.compiler.drivers.nvidia import ptxas
 from setuptools_clkernels.compiler.drivers.nvidia.targets import NvidiaToolchain
+from setuptools_clkernels.compiler.process.job import Job
 from setuptools_clkernels.compiler.process.workspace import Workspace
 from setuptools_clkernels.runtime.declared import Variant
 from setuptools_clkernels.runtime.drivers.base import Target
@@ -193,9 +193,8 @@ def test_any_ptxas_up_to_cuda_13_makes_cubins_for_driver_580(
     renamed.chmod(0o755)
     monkeypatch.setattr(ptxas, "find", lambda: [str(renamed)])
     monkeypatch.setenv("CLKERNELS_NVIDIA_COMPILER", str(env["CLKERNELS_NVIDIA_COMPILER"]))
-    with Workspace() as workspace:
-        context = ToolchainContext(Config(tmp_path), workspace, [], probe_seconds=60)
-        compiler, *_ = NvidiaToolchain().for_targets(["sm_86"], context)
+    with Workspace() as workspace, Job(workspace, 60) as job:
+        compiler, *_ = NvidiaToolchain().for_targets(["sm_86"], job, Config(tmp_path))
     assert compiler.target.identity.get("cubin from driver") == ("580" if is_used else None)
 
 

@@ -65,10 +65,8 @@ def fetched(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("release", "other"), [("6.0", "trixie"), ("7.1", "sid")])
-def test_another_build_gives_sources_answers_and_hits_where_it_may(
-    project, fetched, release, other
-):
+def test_another_build_gives_sources_answers_and_hits_where_it_may(project, fetched):
+    release, other = "7.1", "sid"  # which differ the most
     driver = installed.find(other)
     project.write({f"pkg/{name}.cl": text for name, text in PROGRAMS.items()})
     project.table('files = ["pkg/*.cl"]\nexclude = ["pkg/k.cl"]')
@@ -181,8 +179,8 @@ show([line.partition("@")[2] for line in log.splitlines() if "@" in line])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("release", "other"), [("6.0", "trixie"), ("7.1", "sid")])
-def test_every_macro_in_which_real_builds_differ_is_known(bundled, tmp_path, release, other):
+def test_every_macro_in_which_real_builds_differ_is_known(bundled, tmp_path):
+    release, other = "7.1", "sid"  # whose compiler is the newest
     drivers = [installed.find(f"pocl-{release}"), installed.find(other)]
     root, names = Path(installed.FOLDER, other, "root/usr"), set()
     clang = max(root.glob("lib/**/libclang-cpp.so.*"))

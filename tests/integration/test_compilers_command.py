@@ -158,7 +158,7 @@ def test_without_apt_the_rest_is_installed_and_works(folder, project, tmp_path):
     env = NO_DEVICES | {"PATH": tmp_path / "bin", "CLKERNELS_TARGETS": "x86-64-v3"}
     message = compilers("install", "amd", "pocl-6.0", env=env, status=1).stderr
     assert "error: amd was not installed: it comes from Debian" in message
-    assert "rocm-opencl-runtime" in message
+    assert "DEBIAN_MIRROR" in message
     assert sorted(os.listdir(folder)) == [LOCK, "pocl-6.0"]
     built = project.as_installed(env=env).built
     assert "warning" not in built.stderr

@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 
 from ...plan.programs import TREE_FOLDER, Program
 from ...runtime.drivers.base import Target
@@ -19,19 +19,10 @@ EMPTY = Program("", "empty", "__kernel void empty(__global int *unused) {}\n")
 class CannotMake(Exception):
     """Some targets can't be made on this machine."""
 
-    def __init__(
-        self, targets: Sequence[str], remedy: str, family: str = "", signs: Sequence[Set[str]] = ()
-    ) -> None:
-        """Prebuilt bundles were built for all of `family` if they have one of the sets `signs`."""
+    def __init__(self, targets: Sequence[str], remedy: str) -> None:
         super().__init__(f"cannot build for {', '.join(targets)}: {remedy}")
-        self.targets, self._family, self._signs = targets, family, signs
+        self.targets = targets
         self.is_gap = True  # if false, other compilers make these targets, and this only warns
-
-    def is_filled_by(self, prebuilt: set[str]) -> bool:
-        """Return whether prebuilt bundles with the targets of these names fill the gap."""
-        if any(sign <= prebuilt for sign in self._signs):
-            prebuilt = prebuilt | {self._family}
-        return prebuilt.issuperset(self.targets)
 
 
 class Compiler(ABC):

@@ -1,7 +1,6 @@
 """Compiles on any driver: build, export, and load the export once in a fresh process."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ...plan.programs import Program
@@ -18,6 +17,8 @@ from .base import EMPTY, CannotMake, Compiler, exported, write_source
 
 # Code that launches a kernel depends on these, so a binary that changes one does not ship.
 _ESSENTIAL = ("name", "arguments", "argument_types", "required_size")
+
+Found = Compiler | CannotMake
 
 
 class OnDevice(Compiler):
@@ -97,26 +98,15 @@ class OnDevice(Compiler):
         return list(kernels)
 
 
-@dataclass(frozen=True)
-class ToolchainContext:
-    """Holds what a toolchain needs in order to find its compilers."""
-
-    config: Config
-    workspace: Workspace
-    devices: Sequence[Device]  # all of this machine's, unless the table selects none
-    probe_seconds: float  # how long a driver or a tool may take to answer
-
-
 class Toolchain:
     """Gives one driver's compilers. A driver that needs its own lists a subclass in `targets`."""
 
     driver: type[Driver] = Driver
     on_device: type[OnDevice] = OnDevice
+    remedy = ""  # how to get its compiler
 
-    def for_targets(
-        self, names: Sequence[str], context: ToolchainContext
-    ) -> Iterable[Compiler | CannotMake]:
-        """Give a compiler or a CannotMake for each named target."""
+    def for_targets(self, names: Sequence[str], job: Job, config: Config) -> Iterable[Found]:
+        """Give a compiler or a CannotMake for each target. Raise JobFailed if there is no tool."""
         return []
 
     def build_settings(self, program: Program, target: Target, config: Config) -> object:

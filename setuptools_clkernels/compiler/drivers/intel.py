@@ -3,11 +3,9 @@
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from ...errors import BuildError
 from ...plan.programs import Program
 from ...runtime.drivers import intel
 from ...runtime.drivers.base import TARGET, Target
@@ -23,7 +21,7 @@ from ..process.job import Job, JobFailed, TimedOut
 from ..process.worker import EXPORT, SOURCE, DoesNotCompile, Kernel
 from ..results import BuiltBinary, Compiled
 from .base import CannotMake, Compiler, exported, write_source
-from .general import Toolchain, ToolchainContext
+from .general import Found, Toolchain
 
 VARIABLE = "CLKERNELS_INTEL_COMPILER"
 REMEDY = (
@@ -53,25 +51,16 @@ _BUILD_FAILED = re.compile(r"Build failed with error code.*", re.DOTALL)
 
 
 class IntelToolchain(Toolchain):
-    driver = IntelGpu
+    driver, remedy = IntelGpu, REMEDY
 
-    def for_targets(
-        self, names: Sequence[str], context: ToolchainContext
-    ) -> Iterator[Compiler | CannotMake]:
+    def for_targets(self, names: Sequence[str], job: Job, config: Config) -> Iterator[Found]:
         families = [one for one in FAMILIES if IntelGpu.family in names or f"intel-{one}" in names]
         ips = dict.fromkeys(ip for family in families for ip in FAMILIES[family])
-        with Job(context.workspace, context.probe_seconds) as job:
-            try:
-                ocloc, release = _find_ocloc(job)
-            except (BuildError, JobFailed) as failure:
-                signs = [{"intel-tgl", "intel-dg2"}]  # which every usable ocloc knows
-                yield CannotMake(names, f"{failure}. {REMEDY}", IntelGpu.family, signs)
-                return
-            extensions = {ip: _extensions(job, ocloc, ip) for ip in ips}
-
+        ocloc, release = _find_ocloc(job)
+        extensions = {ip: _extensions(job, ocloc, ip) for ip in ips}
         for ip in ips:
             if extensions[ip] and not intel.needs_newer_ocloc(ip, release):
-                yield Ocloc(context.config, ocloc, _target(ip, release, extensions[ip]))
+                yield Ocloc(config, ocloc, _target(ip, release, extensions[ip]))
         unknown = [one for one in families if not all(extensions[ip] for ip in FAMILIES[one])]
         if unknown:
             remedy = f"ocloc {release} does not know that hardware. Use a newer one."
@@ -99,8 +88,6 @@ class IntelToolchain(Toolchain):
 
 def _find_ocloc(job: Job) -> tuple[list[str], str]:
     """Return the words that start ocloc, and its release, which is that of its runtime."""
-    if sys.platform != "linux":
-        raise JobFailed("Intel's targets are built on Linux, and for Linux")
     named = os.path.expanduser(os.environ.get(VARIABLE, "").strip())
     fetched = store.find("intel")
     if fetched and not named:

@@ -11,12 +11,16 @@ class Source:
     """Says how to fetch one compiler."""
 
     name: str
-    serves: str
     packages: tuple[str, ...]  # the first gives the compiler its version
     file: str  # a pattern for its library or its program
     suites: tuple[str, ...] = ()  # of Debian, the preferred one first; none means conda-forge
-    otherwise: str = ""  # how to get it where there is no apt
     notice: str = ""
+
+    @property
+    def serves(self) -> str:
+        if users := POCL_USERS.get(self.name.removeprefix("pocl-")):
+            return f"x86-64 CPUs with the PoCL of {users}"
+        return {"nvidia": "NVIDIA's GPUs", "amd": "AMD's GPUs", "intel": "Intel's GPUs"}[self.name]
 
 
 # Whose users run each release of PoCL, of those that can be fetched.
@@ -26,22 +30,10 @@ POCL_USERS = {
     "6.0": "Debian 13, conda-forge",
     "7.1": "Debian sid, conda-forge",
 }
-
-
-def _pocl(release: str) -> Source:
-    name, serves = f"pocl-{release}", f"x86-64 CPUs with the PoCL of {POCL_USERS[release]}"
-    if release != "3.1":
-        return Source(name, serves, (f"pocl-cpu {release}.*",), "lib/libpocl.so.2.*")
-    # conda-forge's 3.1 compiles only for the CPU that it runs on.
-    file = "usr/lib/x86_64-linux-gnu/libpocl.so.2.*"
-    otherwise = "Or make a prebuilt bundle on Debian 12, with its pocl-opencl-icd."
-    return Source(name, serves, ("pocl-opencl-icd",), file, ("bookworm",), otherwise)
-
-
+_LIB = "usr/lib/x86_64-linux-gnu"
 SOURCES = (
     Source(
         "nvidia",
-        "NVIDIA's GPUs",
         # The oldest library that fits is taken, as its PTX needs a driver that is as new.
         # CUDA 12.9's ptxas knows every card from sm_50 to sm_121.
         ("cuda-compat-impl >=535", "cuda-nvcc-tools >=12.9.86,<13"),
@@ -49,24 +41,15 @@ SOURCES = (
         notice="NVIDIA's compiler library and ptxas are under NVIDIA's licence, the CUDA "
         "Toolkit's End User Licence Agreement. Your wheels will hold only their output.",
     ),
-    Source(
-        "amd",
-        "AMD's GPUs, with ROCm",
-        ("rocm-opencl-icd",),
-        "usr/lib/x86_64-linux-gnu/libamdocl64.so.*",
-        ("experimental", "sid"),  # only ROCm 7 knows every card of the target
-        "Or install ROCm's OpenCL runtime, rocm-opencl-runtime, from AMD.",
-    ),
-    Source(
-        "intel",
-        "Intel's GPUs",
-        # ocloc loads the compiler's libraries, which only the runtime's package depends on.
-        ("intel-ocloc", "intel-opencl-icd"),
-        "usr/bin/ocloc*",
-        ("sid",),
-        "Or put ocloc, from Intel's compute-runtime, on PATH.",
-    ),
-    *map(_pocl, ("3.1", "5.0", "6.0", "7.1")),
+    # Only ROCm 7, from experimental, knows every card of the target.
+    Source("amd", ("rocm-opencl-icd",), f"{_LIB}/libamdocl64.so.*", ("experimental", "sid")),
+    # ocloc loads the compiler's libraries, which only the runtime's package depends on.
+    Source("intel", ("intel-ocloc", "intel-opencl-icd"), "usr/bin/ocloc*", ("sid",)),
+    # conda-forge's 3.1 compiles only for the CPU that it runs on.
+    Source("pocl-3.1", ("pocl-opencl-icd",), f"{_LIB}/libpocl.so.2.*", ("bookworm",)),
+    Source("pocl-5.0", ("pocl-cpu 5.0.*",), "lib/libpocl.so.2.*"),
+    Source("pocl-6.0", ("pocl-cpu 6.0.*",), "lib/libpocl.so.2.*"),
+    Source("pocl-7.1", ("pocl-cpu 7.1.*",), "lib/libpocl.so.2.*"),
 )
 
 

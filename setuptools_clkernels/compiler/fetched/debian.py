@@ -24,10 +24,6 @@ Dir::Etc::PreferencesParts "/dev/null";
 """
 
 
-class NoApt(JobFailed):
-    """This system can't fetch Debian's packages."""
-
-
 def download(
     job: Job,
     suites: Sequence[str],
@@ -84,7 +80,7 @@ def _mirror(job: Job) -> str:
         own = [source for source in sources if source[0] == system.get("VERSION_CODENAME")]
         if sources and system["ID"] == "debian":
             return (own or sources)[0][1]  # sid's sources don't have its code name
-    raise NoApt(
+    raise JobFailed(
         "it comes from Debian, and this system has no apt with Debian's keys and a mirror. Run "
         "this on Debian, as in a container, or on Ubuntu install debian-archive-keyring and set "
         "DEBIAN_MIRROR to a mirror's address."

@@ -30,14 +30,6 @@ Say = Callable[[str], None]
 _STAGING = re.compile(r"\.clkernels-[0-9a-f]{12}")  # as `Workspace.temporary_folder` names it
 
 
-@dataclass(frozen=True)
-class InstalledCompiler:
-    name: str
-    version: str
-    size: int  # in bytes
-    serves: str
-
-
 @dataclass
 class _Step:
     """Stands for fetching one compiler, and shows how far that is."""
@@ -50,13 +42,12 @@ class _Step:
         return f"{self.source.name} ({size} MB so far)" if size else self.source.name
 
 
-def list_compilers() -> tuple[Path, list[InstalledCompiler]]:
-    """Return the store's folder, and the compilers in it."""
+def list_compilers() -> tuple[Path, list[tuple[Source, str, int]]]:
+    """Return the store's folder, and each compiler in it with its version and its size in bytes."""
     found = []
     for source in catalogue.SOURCES:
         if fetched := store.find(source.name):
-            size = _size(fetched.folder)
-            found.append(InstalledCompiler(source.name, fetched.version, size, source.serves))
+            found.append((source, fetched.version, _size(fetched.folder)))
     return store.folder(), found
 
 
@@ -78,8 +69,6 @@ def install_compilers(names: Sequence[str], progress: Progress, say: Say) -> lis
         def install(step: _Step) -> str | None:
             try:
                 _install(workspace, step.source, step.staging)
-            except debian.NoApt as error:
-                return f"{step.source.name} was not installed: {error} {step.source.otherwise}"
             except (Error, JobFailed, OSError) as error:
                 return f"{step.source.name} was not installed: {error}"
             finally:

@@ -72,11 +72,3 @@ def find(name: str) -> Fetched | None:
 
 def how_to_fetch(name: str) -> str:
     return f"Run `clkernels compilers install {name}`."
-
-
-def how_to_repair(fetched: Fetched) -> str:
-    name = fetched.folder.name
-    return (
-        f"the compiler in {fetched.folder} does not work. Run `clkernels compilers remove {name}`, "
-        "and install it again."
-    )

@@ -5,7 +5,6 @@ https://github.com/ROCm/clr/blob/rocm-6.2.2/rocclr/device/devprogram.cpp#L1889
 A prelude corrects those that it can, and makes the use of the others an error.
 """
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,11 +20,11 @@ from ...devices import only_driver
 from ...fetched import store
 from ...process.job import Call, Job, JobFailed, Variables
 from ...process.worker import DoesNotCompile, Kernel
-from ...process.workspace import Watch, Workspace
+from ...process.workspace import Watch
 from ...results import BuiltBinary, Compiled
 from .. import opencl_worker
 from ..base import EMPTY, CannotMake, Compiler, exported, write_source
-from ..general import OnDevice, Toolchain, ToolchainContext
+from ..general import Found, OnDevice, Toolchain
 from . import worker
 
 REMEDY = (
@@ -169,18 +168,10 @@ def _refusing(macros: Sequence[str], program: Program, prelude: str = "") -> Ite
 
 class AmdToolchain(Toolchain):
     driver = AmdGpu
-    on_device = OnCard
+    on_device, remedy = OnCard, REMEDY
 
-    def for_targets(
-        self, names: Sequence[str], context: ToolchainContext
-    ) -> Iterator[Compiler | CannotMake]:
-        try:
-            runtime = _find_runtime(context.workspace, context.probe_seconds)
-        except JobFailed as failure:
-            # Which of the later processors a build for "amd" has depends on its release of ROCm.
-            signs = [{"gfx908", "gfx90a", "gfx1030", "gfx1100"}]
-            yield CannotMake(names, f"{failure}\n  {REMEDY}", AmdGpu.family, signs)
-            return
+    def for_targets(self, names: Sequence[str], job: Job, config: Config) -> Iterator[Found]:
+        runtime = _find_runtime(job)
         groups = [PROCESSORS if name == AmdGpu.family else [name] for name in names]
         processors = list(dict.fromkeys(processor for group in groups for processor in group))
         for processor in processors:
@@ -189,10 +180,10 @@ class AmdToolchain(Toolchain):
             ]
             if usual:
                 # The first gives a card's very code. The second is for cards in other modes.
-                yield OfflineDevice(context.config, runtime, usual[0])
-                yield OfflineDevice(context.config, runtime, processor, _MODE_MACROS)
+                yield OfflineDevice(config, runtime, usual[0])
+                yield OfflineDevice(config, runtime, processor, _MODE_MACROS)
             elif processor in runtime.devices:
-                yield OfflineDevice(context.config, runtime, processor)
+                yield OfflineDevice(config, runtime, processor)
         unknown = [processor for processor in processors if processor not in runtime.devices]
         if unknown:
             remedy = "Use a newer one." if store.find("amd") else store.how_to_fetch("amd")
@@ -211,26 +202,19 @@ class AmdToolchain(Toolchain):
         return ", ".join(sorted(names, key=lambda name: (len(name), name)))
 
 
-def _find_runtime(workspace: Workspace, seconds: float) -> Runtime:
+def _find_runtime(job: Job) -> Runtime:
     """Return the fetched runtime, or else the system's. Raise JobFailed if it can't compile."""
-    if sys.platform != "linux":
-        raise JobFailed("AMD's targets are built on Linux, and for Linux.")
     variables: Variables = {"AMD_COMGR_CACHE": "0"}
     python = []
     if fetched := store.find("amd"):
-        variables = {**variables, **only_driver(workspace, str(fetched.path))}
+        variables = {**variables, **only_driver(job.workspace, str(fetched.path))}
         python = fetched.python()
-    with Job(workspace, seconds) as job:
-        write_source(job, EMPTY)
-        try:
-            found = job.call(
-                Call(worker.open_devices),
-                Call(worker.describe_runtime),
-                variables=variables,
-                python=python,
-            )
-        except DoesNotCompile as error:
-            raise JobFailed(f"AMD's runtime can't compile an empty kernel:\n{error}") from None
+    write_source(job, EMPTY)
+    opening, work = Call(worker.open_devices), Call(worker.describe_runtime)
+    try:
+        found = job.call(opening, work, variables=variables, python=python)
+    except DoesNotCompile as error:
+        raise JobFailed(f"AMD's runtime can't compile an empty kernel:\n{error}") from None
     if not found or not is_rocm({"driver version": found["version"]}):
         raise JobFailed("ROCm's OpenCL platform was not found.")
     return Runtime(**found, variables=variables, python=python)

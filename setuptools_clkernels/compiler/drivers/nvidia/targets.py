@@ -5,7 +5,6 @@ No card can try these binaries, so a program gets none where it might differ fro
 
 import os
 import re
-import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,7 +23,7 @@ from ...process.job import Call, Job, JobFailed
 from ...process.worker import DoesNotCompile, Kernel
 from ...results import BuiltBinary, Compiled
 from ..base import CannotMake, Compiler, exported, write_source
-from ..general import Toolchain, ToolchainContext
+from ..general import Found, Toolchain
 from . import ptxas, worker
 from .card import Nvidia
 
@@ -77,26 +76,15 @@ class Library:
 
 
 class NvidiaToolchain(Toolchain):
-    driver, on_device = rules.Nvidia, Nvidia
+    driver, on_device, remedy = rules.Nvidia, Nvidia, REMEDY
 
-    def for_targets(
-        self, names: Sequence[str], context: ToolchainContext
-    ) -> Iterator[Compiler | CannotMake]:
-        config = context.config
+    def for_targets(self, names: Sequence[str], job: Job, config: Config) -> Iterator[Found]:
         named = set(filter(None, map(architecture_of, names)))
         wanted = named.union(ARCHITECTURES) if rules.Nvidia.family in names else named
-        with Job(context.workspace, context.probe_seconds) as job:
-            try:
-                # For an architecture that the library doesn't know, an older one's PTX will do.
-                library = _find_library(job, {50, 52, *ARCHITECTURES, *wanted})
-            except JobFailed as failure:
-                # Release 0.2 started at sm_61. Without cubins, a bundle has only the oldest target.
-                with_cubins = {f"sm_{number}" for number in ARCHITECTURES[1:]}
-                signs = [with_cubins] if config.cubin else [{"sm_60"}, {"sm_61"}]
-                yield CannotMake(names, str(failure), rules.Nvidia.family, signs)
-                return
-            known = sorted(filter(library.nearest, wanted))
-            assemblers = _find_assemblers(job, library, known) if config.cubin else {}
+        # For an architecture that the library doesn't know, an older one's PTX will do.
+        library = _find_library(job, {50, 52, *ARCHITECTURES, *wanted})
+        known = sorted(filter(library.nearest, wanted))
+        assemblers = _find_assemblers(job, library, known) if config.cubin else {}
 
         # PTX also runs on later cards, so for the target "nvidia" only the oldest carries it.
         with_ptx = named.union(known[:1])
@@ -142,23 +130,18 @@ class NvidiaToolchain(Toolchain):
 
 
 def _find_library(job: Job, architectures: Collection[int]) -> Library:
-    """Load the library in a worker, and try it. Raise JobFailed with the remedy."""
-    if sys.platform != "linux":
-        raise JobFailed("NVIDIA's targets are built on Linux, and for Linux.")
+    """Load the library in a worker, and try it."""
     name = LIBRARY  # which the system has if it has NVIDIA's driver
     if named := os.environ.get(VARIABLE, "").strip():
         name = str(Path(named).expanduser().absolute())
     elif fetched := store.find("nvidia"):
         name = str(fetched.path)
     work = Call(worker.describe_library, architectures=sorted(architectures))
-    try:
-        found = job.call(Call(worker.open_library, path=name), work)
-    except JobFailed as failure:
-        raise JobFailed(f"{REMEDY}\n  {failure}") from None
+    found = job.call(Call(worker.open_library, path=name), work)
     path = Path(found["file"]).resolve()
     samples = {int(architecture): ptx for architecture, ptx in found["samples"].items()}
     if not samples:
-        raise JobFailed(f"{path} is broken, as it can't compile an empty kernel. {REMEDY}")
+        raise JobFailed(f"{path} is broken, as it can't compile an empty kernel.")
 
     in_name = re.search(r"\.so\.(\d{3,})\.", path.name)
     (ptx_version,) = re.findall(r"(?m)^\.version (\S+)", samples[max(samples)])

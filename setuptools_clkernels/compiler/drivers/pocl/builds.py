@@ -8,33 +8,30 @@ from ... import devices
 from ...devices import Device
 from ...fetched import store
 from ...fetched.catalogue import POCL_USERS
-from ...process.job import JobFailed, Variables
+from ...process.job import Job, JobFailed, Variables
 from ...process.workspace import Workspace
-from ..general import ToolchainContext
 
 
-def find(context: ToolchainContext) -> tuple[list[Device], list[str]]:
+def find(job: Job) -> tuple[list[Device], list[str]]:
     """Return a CPU device of each PoCL, the fetched ones first, and the faults of those."""
     found, faults = [], []
     for release in POCL_USERS:
         if fetched := store.find(f"pocl-{release}"):
             try:
-                found.append(_device_of(fetched, context))
+                found.append(_device_of(fetched, job))
             except JobFailed as failure:
-                faults.append(f"{store.how_to_repair(fetched)} {failure}")
-    here = context.devices
-    if not context.config.uses_devices:  # then nothing has listed them
-        here = devices.probe(context.workspace, context.probe_seconds).devices
+                remedy = f"Run `clkernels compilers remove pocl-{release}`, and install it again."
+                faults.append(f"the compiler in {fetched.folder} is broken. {remedy} {failure}")
+    here = devices.probe(job.workspace, job.seconds).devices
     found += [device for device in here if PoCL().owns(device.identity)]
     return devices.distinct(found), faults
 
 
-def _device_of(fetched: store.Fetched, context: ToolchainContext) -> Device:
-    workspace = context.workspace
-    variables = {**devices.only_driver(workspace, str(fetched.path)), "POCL_DEVICES": None}
+def _device_of(fetched: store.Fetched, job: Job) -> Device:
+    variables = {**devices.only_driver(job.workspace, str(fetched.path)), "POCL_DEVICES": None}
     if fetched.glibc:
-        variables |= _own_link_libraries(fetched, workspace)
-    for device in devices.listed(workspace, context.probe_seconds, variables, fetched.python()):
+        variables |= _own_link_libraries(fetched, job.workspace)
+    for device in devices.listed(job.workspace, job.seconds, variables, fetched.python()):
         if PoCL().owns(device.identity) and not device.embedded_library:
             return device
     raise JobFailed("It shows no device.")

@@ -30,7 +30,7 @@ from ...process.workspace import Workspace
 from ...results import Compiled
 from .. import opencl_worker
 from ..base import CannotMake, Compiler
-from ..general import Toolchain, ToolchainContext
+from ..general import Found, Toolchain
 from . import builds, portable
 from .compiler import PoCL
 from .worker import LIBRARY_IN_TREE, open_context_as
@@ -41,20 +41,17 @@ _REMEDY = store.how_to_fetch("pocl")
 
 
 class PoCLToolchain(Toolchain):
-    driver, on_device = PoCLRules, PoCL
+    driver, on_device, remedy = PoCLRules, PoCL, _REMEDY
 
-    def for_targets(
-        self, names: Sequence[str], context: ToolchainContext
-    ) -> Iterator[Compiler | CannotMake]:
-        found, faults = builds.find(context)
+    def for_targets(self, names: Sequence[str], job: Job, config: Config) -> Iterator[Found]:
+        found, faults = builds.find(job)
         if faults:
             yield CannotMake(names, "\n".join(faults))
         elif not found:
-            extra = 'For PyPI\'s, require "setuptools-clkernels[pocl]".'
-            yield CannotMake(names, f"no PoCL was found. {_REMEDY} {extra}")
-        natives = [PoCL(device, context.config) for device in found]
+            raise JobFailed('no PoCL was found. One comes with "setuptools-clkernels[pocl]".')
+        natives = [PoCL(device, config) for device in found]
         for name in names:
-            yield from _one_for_each_release(context, natives, name)
+            yield from _one_for_each_release(job, natives, name)
 
     def build_settings(self, program: Program, target: Target, config: Config) -> object:
         # A target's binary has no IR, and since release 0.5 it serves every build of its PoCL.
@@ -139,16 +136,14 @@ class PoCLForClass(PoCL):
         return super().load(job, patched, options)
 
 
-def _one_for_each_release(
-    context: ToolchainContext, natives: Sequence[PoCL], name: str
-) -> Iterator[Compiler | CannotMake]:
+def _one_for_each_release(job: Job, natives: Sequence[PoCL], name: str) -> Iterator[Found]:
     """Yield a compiler for the target from the first PoCL of each release that can make it."""
     compilers, failures = {}, {}
     for native in natives:
         release = rules.release_of(native.device.identity)
         if release not in compilers:
             try:
-                compilers[release] = _compiler_for(context, native, name)
+                compilers[release] = _compiler_for(job, native, name)
             except CannotMake as failure:
                 failures[release] = failure
     for compiler in compilers.values():
@@ -161,8 +156,7 @@ def _one_for_each_release(
             yield unmade
 
 
-def _compiler_for(context: ToolchainContext, native: PoCL, name: str) -> PoCLForClass:
-    workspace, seconds = context.workspace, context.probe_seconds
+def _compiler_for(job: Job, native: PoCL, name: str) -> PoCLForClass:
     device, (cpu, needs) = native.device, CPU_TARGETS[name]
     identity, features = device.identity, CLASS_FEATURES[cpu]
     pocl = f"PoCL {identity['driver version']}"
@@ -184,7 +178,7 @@ def _compiler_for(context: ToolchainContext, native: PoCL, name: str) -> PoCLFor
     )
 
     if device.embedded_library:
-        tree = _with_built_ins(workspace, Path(device.embedded_library), _BUILT_INS[cpu])
+        tree = _with_built_ins(job.workspace, Path(device.embedded_library), _BUILT_INS[cpu])
         compiler.opening = Call(open_context_as, identity=identity, tree=str(tree), cpu=cpu)
         return compiler
     compiler.variables = {
@@ -195,11 +189,9 @@ def _compiler_for(context: ToolchainContext, native: PoCL, name: str) -> PoCLFor
     expected = {**identity, "CPU target": f"{without_cpu[0]}-{cpu}"}
     try:
         # A PoCL that doesn't know the variable ignores it silently, so see what it made of it.
-        found = devices.listed(workspace, seconds, compiler.variables, device.python)
+        found = devices.listed(job.workspace, job.seconds, compiler.variables, device.python)
     except JobFailed as failure:
-        raise CannotMake(
-            [name], f"{pocl} fails when it is asked for another CPU: {failure}"
-        ) from None
+        raise CannotMake([name], f"{pocl} fails for another CPU: {failure}") from None
     if expected not in [one.identity for one in found]:
         raise CannotMake([name], f"{pocl} compiles only for the CPU that it runs on. {_REMEDY}")
     compiler.opening = Call(opencl_worker.open_context, identity=expected)
