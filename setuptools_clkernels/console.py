@@ -41,7 +41,7 @@ def fitted(message: str) -> str:
         if len(line) > _LONG_LINE:
             line = re.sub(r"(?<=\.) (?=[A-Z])", "\n  ", line)
         for part in line.split("\n"):
-            if len(part) > _LONG_LINE:
+            if len(re.sub(r"\S*/\S*", "", part)) > _LONG_LINE:  # a path can't be broken anyway
                 part = textwrap.fill(part, _WIDTH, subsequent_indent="  ", **_WHOLE_WORDS)
             lines.append(part)
     return "\n".join(lines)

@@ -2,12 +2,14 @@
 
 import json
 import re
+import shutil
 import sys
 import textwrap
 
 import installed
 import pytest
-from support import KERNEL, PRELUDE, kernel
+from support import DATA, KERNEL, PRELUDE, kernel
+from test_old_releases import as_the_builders_cpu
 
 from setuptools_clkernels import api
 from setuptools_clkernels.cli import main
@@ -191,3 +193,24 @@ def test_a_home_that_cannot_be_written_is_named_with_its_remedy(
     message = capsys.readouterr().err
     assert "can't write its cache folder /dev/null/home/.cache/pocl" in message
     assert "Set XDG_CACHE_HOME" in message
+
+
+@pytest.mark.slow
+def test_installed_packs_of_earlier_releases_report_their_hits_at_the_users_line(project):
+    pytest.importorskip("pocl_binary_distribution")
+    for path in DATA.glob("release-*/*.whl"):
+        shutil.unpack_archive(path, project.root / "packs", "zip")
+    code = f"""import site; site.addsitedir("packs")
+{PRELUDE}{as_the_builders_cpu("release-0.3", "_clkernels_pack_pack_of_0_3._clkernels")}
+(simulator,) = [cl.Context(one.get_devices()) for one in cl.get_platforms() if "grind" in one.name]
+cl.Program(ctx, {kernel(7)!r}).build()  # of 0.2
+cl.Program(simulator, {kernel(3)!r}).build()  # of 0.3
+cl.Program(ctx, {kernel("N")!r}).build("-DN=4")  # of 0.4
+cl.Program(ctx, {kernel(1, "new")!r}).build()  # of none
+"""
+    command = ["trace", "--json", "trace.json", "--", sys.executable, "app.py"]
+    project.write({"app.py": code}).cli(*command, env=installed.variables("oclgrind"))
+    programs = json.loads((project.root / "trace.json").read_text())["programs"]
+    assert [one["hit"] for one in programs] == [True, True, True, False]
+    for program, mark in zip(programs, ["of 0.2", "of 0.3", "of 0.4", "of none"], strict=True):
+        assert program["caller"].endswith(line_of(project, mark))

@@ -4,7 +4,7 @@ import re
 import sys
 
 import pytest
-from support import KERNEL, NO_DEVICES, PRELUDE, kernel
+from support import KERNEL, NO_DEVICES, PRELUDE, Environment, kernel, run
 
 pytestmark = pytest.mark.slow
 STEADY = f"{PRELUDE}assert answer(cl.Program(ctx, {KERNEL!r}).build()) == 42\n"
@@ -40,7 +40,7 @@ def test_each_unsteady_program_is_a_warning_or_an_error(project):
     assert "remedy: sort where the text is made, or set PYTHONHASHSEED=0" in from_set
     assert "this has -DROOT=" in with_path
     assert "Keep paths, process ids" in with_pid
-    assert max(map(len, done.text.splitlines())) <= 200
+    assert max(map(len, done.text.splitlines())) <= 240
 
     project.write({"use.py": STEADY + WITH_PID}).table(f"{TABLE}require-binaries = true")
     assert "with_pid missed" in project.backend(status=None).stderr
@@ -93,3 +93,13 @@ def test_it_says_why_nothing_was_verified(project, more, arguments, env, why):
     done = project.table(TABLE).write({"use.py": STEADY + more}).cli(*arguments, env=env)
     assert done.stdout.splitlines()[-1].startswith("Nothing was verified, as ")
     assert why in done.stdout.splitlines()[-1]
+
+
+def test_an_earlier_version_that_is_installed_does_not_answer_for_the_new_one(project, tmp_path):
+    environment = Environment(tmp_path / "venv")
+    environment.uv("install", project.table(TABLE).write({"use.py": STEADY}).wheel().file)
+    build = [environment.python, "-m", "setuptools_clkernels", "build"]
+    project.write({"use.py": STEADY.replace("42", "43")})
+    assert "Verified: 1 of 1 program hit" in run(*build, cwd=project.root).stdout
+    project.write({"use.py": STEADY}).table('record = "python use.py"')
+    assert "Verified: 0 of 1 program hit" in run(*build, cwd=project.root).stdout

@@ -30,6 +30,7 @@ class _Lookup(threading.local):
     """Holds what is known of the build that this thread is in."""
 
     miss: Any = None  # the Origin that a bundle has logged
+    logger_file = ""  # the file of that bundle's runtime that did so
     started: float | None = None
 
 
@@ -44,7 +45,7 @@ class _Tracer:
         """Keep the reason for a miss. Let through what the application would have seen."""
         origin = getattr(record, "origin", None)  # the runtime logs more than lookups
         if origin and not origin.tier:
-            self.lookup.miss = origin
+            self.lookup.miss, self.lookup.logger_file = origin, record.pathname
         return log.level != _TRACING or logging.getLogger().isEnabledFor(record.levelno)
 
     def start_clock(self, *unused: object) -> bool:
@@ -93,6 +94,7 @@ class _Tracer:
 
     def report(self, program: cl.Program, code: str, reason: str, **advice: object) -> None:
         seconds = time.perf_counter() - (self.lookup.started or time.perf_counter())
+        bundles = _bundles(self.lookup.logger_file if self.lookup.miss else "")
         self.lookup.miss = self.lookup.started = None
         program_id = f"{events.process_name()}-{next(self.numbers)}"
         self.ids[program.int_ptr] = program_id
@@ -102,7 +104,7 @@ class _Tracer:
             at=time.time(),
             gpus=hooks.gpu_families(program.devices),
             kernels=hooks.kernel_names(program),
-            bundles=list(dict.fromkeys(_bundles())),
+            bundles=list(dict.fromkeys(bundles)),
             code=code,
             reason=reason,
             caller=_caller(),
@@ -139,11 +141,12 @@ def _obstacle(program: cl.Program, is_for_all: bool) -> tuple[str, str] | None:
     return None
 
 
-def _bundles() -> list[str]:
+def _bundles(logger_file: str) -> list[str]:
     """Return the folders of the bundles that this build asks. For a hit, its own comes first."""
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]
     for provider in internals.shared("providers"):
         files.append(os.path.join(getattr(provider, "place", ""), ""))
+    files.append(logger_file)
     mark = f"{os.sep}{FOLDER}{os.sep}"
     return [os.path.join(file.rpartition(mark)[0], FOLDER) for file in files if mark in file]
 
