@@ -55,7 +55,7 @@ def inspect(name: str, *, load: bool = False, progress: Progress = SILENT) -> In
     Args:
         name: a wheel, a folder, or the name of an installed package or pack.
         load: also have workers load each binary that fits a device here.
-        progress: hears of each load.
+        progress: its methods are called for each load.
     """
     bundles = open_bundles(name)
     with Workspace() as workspace:

@@ -57,7 +57,7 @@ def pack(
     Args:
         request: what to pack.
         launcher: a command through which each worker is started, but not the recorded command.
-        progress: hears of each compilation.
+        progress: its methods are called for each compilation.
         waiting: called often while the request's command is recorded.
 
     Raises:
@@ -147,13 +147,12 @@ def _name_and_version(
     if not earlier:
         return packs.Pack.checked(request.name or "", request.version or project.version())
     old = earlier.pack
-    later = update.later_versions(old, request.command, request.folder)
-    if later:
-        warnings.append(
-            f"this updates version {old.version}, so it lacks whatever {later[-1]} has added"
-        )
-    version = request.version or update.next_version(max([Version(old.version), *later]))
-    new = packs.Pack.checked(request.name or old.name, version)
+    new = packs.Pack.checked(
+        request.name or old.name, request.version or update.next_version(old.version)
+    )
+    while not request.version and (request.folder / new.file_name).exists():
+        warnings.append(f"this updates {old.version}, so it lacks whatever {new.version} has added")
+        new = packs.Pack.checked(new.name, update.next_version(new.version))
     if new.package == old.package and Version(new.version) <= Version(old.version):
         problem = f"expected a version above {old.version}, or pip would keep the earlier pack"
         raise ConfigError("--version", problem)

@@ -89,7 +89,7 @@ def build(
         purpose: what the bundle is for.
         distribution: what the table's `record` imports. The default is the source tree's packages.
         launcher: a command through which each worker is started, such as an emulator.
-        progress: hears of each compilation.
+        progress: its methods are called for each compilation.
 
     Raises:
         BuildError: and then `folder` is as it was.

@@ -19,6 +19,9 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.plugin import hookimpl
 from packaging.version import Version
 
+from ..errors import ConfigError, Error
+from ..runtime.api import FOLDER
+
 if TYPE_CHECKING:
     from ..api import Packages, Project
 
@@ -36,9 +39,7 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
     PLUGIN_NAME = "clkernels"
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        from .. import console
-        from ..api import Project
-        from ..errors import Error
+        from .. import api, console
 
         self._cleanup = ExitStack()
         atexit.register(self._cleanup.close)  # hatchling does not call `finalize` after a failure
@@ -46,7 +47,7 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
             return
         try:
             self._check_setup()
-            project = Project.read(Path(self.root))
+            project = api.Project.read(Path(self.root))
             if self.target_name == "sdist":
                 self._add_to_sdist(project, build_data)
             elif version == "editable":
@@ -65,9 +66,7 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
             console.warn_all(api.size_warnings(Path(artifact_path)))
 
     def _check_setup(self) -> None:
-        from ..errors import ConfigError
         from ..settings.keys import PROJECT_KEYS, SETTING_KEYS
-        from ..settings.pyproject import TABLE
 
         if Version(hatchling_version) < Version("1.20"):  # where `_leave_out` can't be relied on
             raise ConfigError(
@@ -75,11 +74,12 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
             )
         for key in self.config:
             if key in PROJECT_KEYS or key in SETTING_KEYS:
-                raise ConfigError(_TABLE, f'"{key}" has no effect here. Move it to [{TABLE}].')
+                raise ConfigError(
+                    _TABLE, f'"{key}" has no effect here. Move it to [tool.clkernels].'
+                )
 
     def _add_to_sdist(self, project: Project, build_data: dict[str, Any]) -> None:
         from .. import api, console
-        from ..runtime.api import FOLDER
 
         selected = self._selected(build_data)
         named = api.source_files(project, for_sdist=True)
@@ -95,7 +95,6 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
 
     def _add_to_wheel(self, project: Project, build_data: dict[str, Any]) -> None:
         from .. import api, console
-        from ..runtime.api import FOLDER
 
         selected = self._selected(build_data)
         bundles = _in_bundles(project, selected)
@@ -104,16 +103,8 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
         folder = self._temporary_folder() / FOLDER
         files = {file.target: file.source for file in selected if file not in bundles}
         core = self.metadata.core
-        entry_points = api.entry_points_text(
-            {
-                "scripts": core.scripts,
-                "gui-scripts": core.gui_scripts,
-                "entry-points": core.entry_points,
-            }
-        )
-        distribution = api.Distribution(
-            core.name, self.metadata.version, package, files, entry_points
-        )
+        points = api.entry_points_text(core.scripts, core.gui_scripts, core.entry_points)
+        distribution = api.Distribution(core.name, self.metadata.version, package, files, points)
         built = console.build(project, folder, api.Purpose.WHEEL, distribution)
         # One by one: in a whole folder, hatchling would skip the paths that were just left out.
         for name in built.files:
@@ -182,7 +173,6 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
 
         https://github.com/pypa/hatch/blob/hatchling-v1.32.0/backend/src/hatchling/builders/config.py#L740
         """
-        from ..errors import ConfigError
 
         config, wanted = self.build_config, str(target)
         before_renaming = [old + wanted.removeprefix(new) for old, new in config.sources.items()]
@@ -207,7 +197,6 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
 
 def _in_bundles(project: Project, files: list[_Selected]) -> set[_Selected]:
     """Return the files of in-place and prebuilt bundles. A wheel has only the one made for it."""
-    from ..runtime.api import FOLDER
 
     prebuilt = project.prebuilt.present()
     return {

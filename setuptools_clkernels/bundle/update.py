@@ -15,7 +15,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ..errors import BuildError, ConfigError, Error
+from ..errors import BuildError, ConfigError
 from ..plan import recording
 from ..runtime.api import FOLDER, PACK_PREFIX
 from ..runtime.reader import Bundle
@@ -56,7 +56,7 @@ class EarlierPack:
 
     @classmethod
     def open(cls, where: str, command: Sequence[str], scratch: Path) -> EarlierPack:
-        """Read a wheel, a pack's folder, or a pack that is installed here or for `command`."""
+        """Read a wheel, or a pack that is installed here or for `command`."""
         folder = _folder_of(where, command, scratch)
         if not (folder / SETTINGS).exists():
             raise BuildError(
@@ -76,17 +76,10 @@ class EarlierPack:
         return cls(pack, config, folder / RECORDING, folder / FOLDER)
 
 
-def later_versions(pack: Pack, command: Sequence[str], folder: Path) -> list[Version]:
-    """Return the versions after this one that are installed, or that lie in `folder`."""
-    found = [one.version for one in _installed(pack.name, _search_path(command))]
-    found += [wheel.name.split("-")[1] for wheel in folder.glob(f"{pack.package}-[0-9]*-*.whl")]
-    return sorted(one for one in set(map(Version, found)) if one > Version(pack.version))
-
-
-def next_version(version: Version) -> str:
+def next_version(version: str) -> str:
     """Return 1.1 for 1.0, and 2.4.8 for 2.4.7."""
-    *start, last = version.release
-    return f"{version.epoch}!{'.'.join(map(str, [*start, last + 1]))}"
+    *start, last = Version(version).release
+    return f"{Version(version).epoch}!{'.'.join(map(str, [*start, last + 1]))}"
 
 
 def pack_of(bundle: Path) -> str | None:
@@ -101,25 +94,14 @@ def can_update(bundle: Path) -> bool:
 
 def dynamic_defines(bundle: Path) -> Sequence[str]:
     """Return the dynamic defines of an installed pack, or none if it can't tell."""
-    with suppress(Error, OSError):
-        return EarlierPack.open(str(bundle.parent), (), Path()).config.defaults.dynamic_defines
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return list(json.loads((bundle.parent / SETTINGS).read_bytes())["table"]["dynamic-defines"])
     return []
-
-
-def argument_for(bundle: Path, command: Sequence[str]) -> str:
-    """Return what `--update` finds an installed pack by: its name, or else its folder."""
-    name = pack_of(bundle) or ""
-    for first in _installed(name, _search_path(command))[:1]:
-        if bundle.parent.parent.samefile(str(first.locate_file(""))):
-            return name
-    return str(bundle.parent)
 
 
 def _folder_of(where: str, command: Sequence[str], scratch: Path) -> Path:
     """Return the folder of a pack's own package. An old pack may have none there."""
     path = Path(where)
-    if path.name.startswith(PACK_PREFIX) and path.is_dir():
-        return path.absolute()
     if path.suffix == ".whl" or zipfile.is_zipfile(path):
         try:
             with zipfile.ZipFile(path) as wheel:

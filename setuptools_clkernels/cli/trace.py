@@ -24,7 +24,7 @@ def trace(arguments: argparse.Namespace) -> int:
     if arguments.json:
         launches = [
             {"kernel": one.kernel, "shape": one.shape, "seconds": one.seconds}
-            for one in traced.launches
+            for one, _ in traced.launches
         ]
         fields = ("kernels", "hit", "code", "reason", "caller", "seconds")
         programs = [{field: getattr(build, field) for field in fields} for build in traced.builds]
@@ -45,7 +45,7 @@ def _show(traced: Trace, steps: list[Step]) -> None:
         ["kernels", "result", "time", "caller", "why"], map(_row, traced.builds), "\nPrograms"
     )
     if traced.launches:
-        rows = ([one.kernel, one.shape, _seconds(one.seconds)] for one in traced.launches)
+        rows = ([one.kernel, one.shape, _seconds(one.seconds)] for one, _ in traced.launches)
         console.table(["kernel", "shape", "time"], rows, "Launches that compiled")
     hits = sum(build.hit for build in traced.builds)
     counts = f"{counted(hits, 'hit')}, {counted(len(traced.builds) - hits, 'miss')}"

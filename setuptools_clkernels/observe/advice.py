@@ -65,7 +65,7 @@ def steps(traced: Trace, command: Sequence[str]) -> list[Step]:
     """Return the steps that would end all compiling in a traced command, the best one last."""
     losses = [(build, build.seconds) for build in traced.builds if not build.hit]
     foreign = Build([], NOT_PYOPENCL, "", "", 0)
-    losses += [(launch.build or foreign, launch.seconds) for launch in traced.launches]
+    losses += [(build or foreign, launch.seconds) for launch, build in traced.launches]
     by_remedy: dict[str, float] = defaultdict(float)
     by_bundle: dict[Path | None, list[tuple[Build, float]]] = defaultdict(list)
     for build, seconds in losses:
@@ -130,7 +130,7 @@ def _for_pack(
     if not bundle or not name:
         action, options = "make a pack", ["--name", "app-kernels"]
     elif update.can_update(bundle):
-        action, options = "update the pack", ["--update", update.argument_for(bundle, command)]
+        action, options = "update the pack", ["--update", name]
     elif has_launches:
         action, options = "make the pack anew", ["--name", name]
         notes.append(f"{name} can't be updated, so this keeps only this command's programs.")

@@ -51,7 +51,8 @@ class Distribution:
                 files |= {Path(*parts, one.relative_to(folder)): one for one in files_in(folder)}
             chosen = _import_name(packages.choose(config, found))
         version = str(dig(pyproject, "project", "version") or "0")
-        entry_points = entry_points_text(dig(pyproject, "project") or {})
+        keys = ("scripts", "gui-scripts", "entry-points")
+        entry_points = entry_points_text(*(dig(pyproject, "project", key) or {} for key in keys))
         return cls(found.project_name, version, chosen, files, entry_points)
 
     def install(self, folder: Path, bundle: Mapping[str, bytes]) -> None:
@@ -75,13 +76,11 @@ class Distribution:
                 _write_script(folder / SCRIPTS, point)
 
 
-def entry_points_text(project: Mapping[str, Any]) -> str:
-    """Return entry_points.txt for the [project] table of a pyproject.toml."""
-    groups = {"console_scripts": project.get("scripts"), "gui_scripts": project.get("gui-scripts")}
+def entry_points_text(scripts: Any, gui_scripts: Any, groups: Any) -> str:
+    """Return entry_points.txt for these three tables of [project]."""
     lines = []
-    for group, points in {**groups, **project.get("entry-points", {})}.items():
-        lines.append(f"[{group}]")
-        lines += [f"{name} = {value}" for name, value in (points or {}).items()]
+    for group, points in {"console_scripts": scripts, "gui_scripts": gui_scripts, **groups}.items():
+        lines += [f"[{group}]", *(f"{name} = {value}" for name, value in points.items())]
     return "\n".join(lines)
 
 

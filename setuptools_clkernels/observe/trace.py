@@ -37,19 +37,9 @@ class Build:
 
 
 @dataclass(frozen=True)
-class TracedLaunch:
-    """A launch for which PoCL had to make machine code."""
-
-    kernel: str
-    shape: str
-    seconds: float
-    build: Build | None  # of its program, if pyopencl built that
-
-
-@dataclass(frozen=True)
 class Trace:
     builds: list[Build]
-    launches: list[TracedLaunch]
+    launches: list[tuple[pocl_cache.CompiledLaunch, Build | None]]  # with its program, if seen
     ending: Ending
     warnings: list[str]
 
@@ -70,10 +60,7 @@ def trace(command: Command, waiting: Callable[[], None] = lambda: None) -> Trace
         builds.append(
             Build(kernels, NOT_PYOPENCL, "it was not built through pyopencl", "-", seconds)
         )
-    launches = []
-    for one in compiled:
-        build = by_id.get(one.event["of"]) if one.event else None
-        launches.append(TracedLaunch(one.kernel, one.shape, one.seconds, build))
+    launches = [(one, by_id.get(one.event["of"]) if one.event else None) for one in compiled]
     return Trace(builds, launches, ending, list(filter(None, [cache_warning(), *ending.warnings])))
 
 
@@ -84,14 +71,6 @@ def _build(event: Event, command: Command) -> Build:
         reason = _KERNELS_IN_REASON.sub(f"({named_kernels(kernels)})", reason, count=1)
     for name in (events.COPY, events.BUILT):  # these folders will soon be gone
         caller = caller.removeprefix(os.path.join(command.variables.get(name, ""), ""))
-    return Build(
-        kernels,
-        event["code"],
-        reason,
-        caller,
-        event["seconds"],
-        event["gpus"],
-        event["bundles"],
-        event.get("defines", ()),
-        event.get("step", ""),
-    )
+    fields = {name: event[name] for name in ("code", "seconds", "gpus", "bundles")}
+    advice = {"defines": event.get("defines", ()), "own_step": event.get("step", "")}
+    return Build(kernels=kernels, reason=reason, caller=caller, **fields, **advice)

@@ -14,9 +14,12 @@ from ..runtime.wording import first_few
 from ..settings.config import Config
 from . import advice
 from .injected import events
+from .pocl_cache import CompiledLaunch
 from .runs import Run, with_output
 from .scratch_copy import ScratchCopy
-from .trace import NOT_PYOPENCL, Build, Trace, TracedLaunch, trace
+from .trace import NOT_PYOPENCL, Build, Trace, trace
+
+_Launches = list[tuple[CompiledLaunch, Build]]
 
 
 def unverified(why: str) -> str:
@@ -65,7 +68,7 @@ class Verifier:
         for traced in traces:
             # The recording has warned of what C code builds. A program without kernels can't hit.
             builds += [one for one in traced.builds if one.code != NOT_PYOPENCL and one.kernels]
-            launches += [one for one in traced.launches if one.build]
+            launches += [(one, build) for one, build in traced.launches if build]
         if not builds:
             return unverified("the command built no program when it ran again")
         if all(build.code == Code.NO_BINARY for build in builds):
@@ -94,8 +97,8 @@ class Verifier:
                 self.progress.end()
         return traces
 
-    def _report(self, builds: list[Build], launches: list[TracedLaunch]) -> None:
-        kernels = sorted({one.kernel for one in launches if one.build and one.build.hit})
+    def _report(self, builds: list[Build], launches: _Launches) -> None:
+        kernels = sorted({one.kernel for one, build in launches if build.hit})
         if kernels:
             option = "pack with `--no-jit`" if self.product == "pack" else "set `jit = false`"
             self.warnings.append(
@@ -115,11 +118,11 @@ class Verifier:
             raise BuildError("\n".join([heading, *dict.fromkeys(misses)]))
         self.warnings.extend(misses)
 
-    def _summary(self, runs: list[Run], builds: list[Build], launches: list[TracedLaunch]) -> str:
+    def _summary(self, runs: list[Run], builds: list[Build], launches: _Launches) -> str:
         hits = sum(build.hit for build in builds)
         compiled = counted(len(launches), "launch") if launches else "no launch"
         before = sum(run.compile_seconds for run in runs)
-        after = sum(one.seconds for one in builds) + sum(one.seconds for one in launches)
+        after = sum(one.seconds for one in builds) + sum(one.seconds for one, _ in launches)
         times = f"{before:.2f} s without the {self.product}, and {after:.2f} s with it"
         if any(run.had_hits for run in runs):
             times = f"{before:.2f} s with what is installed, and {after:.2f} s with this pack"

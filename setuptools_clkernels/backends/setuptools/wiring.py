@@ -1,18 +1,23 @@
 """Joins `build_clkernels` to a project's commands, whether or not those are its own."""
 
 import os
+import sys
+import zipfile
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from setuptools import Distribution
 from setuptools.command.egg_info import FileList
+from setuptools.errors import CompileError
 
 from ... import api, console
 from ...errors import Error
 from ...plan.folders import is_bundle
 from ...project import Project
 from ...runtime.api import FOLDER
-from . import discovery, wheels
+from . import discovery
 from .command import PROJECT, build_clkernels
 
 NAME = build_clkernels.__name__
@@ -154,14 +159,39 @@ def _extend_sdist(base: Any) -> type:
 def _extend_bdist_wheel(base: Any) -> type:
     class BdistWheel(base):  # type: ignore[misc]
         def run(self) -> None:
-            with wheels.one_build_at_a_time(getattr(self.distribution, PROJECT).config.root):
+            with _one_build_at_a_time(getattr(self.distribution, PROJECT).config.root):
                 super().run()
             for kind, _, path in self.distribution.dist_files[-1:]:
                 if kind == "bdist_wheel":
-                    wheels.check_whole(Path(path), self.get_finalized_command(NAME).written)
+                    _check_whole(Path(path), self.get_finalized_command(NAME).written)
                     console.warn_all(api.size_warnings(Path(path)))
 
     return BdistWheel
+
+
+@contextmanager
+def _one_build_at_a_time(root: Path) -> Iterator[None]:
+    """Have builds take turns, as each clears `build`. Failing that, `_check_whole` tells."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with suppress(OSError):
+                descriptor = os.open(root, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def _check_whole(wheel: Path, expected: Collection[str]) -> None:
+    with zipfile.ZipFile(wheel) as archive:
+        names = {name.partition(".data/purelib/")[2] or name for name in archive.namelist()}
+    lacking = sorted(set(expected) - names)
+    if lacking:
+        wheel.unlink()
+        raise CompileError(
+            f"the wheel lacks {lacking[0]}. Did another build of this project run at the same time?"
+        )
 
 
 _EXTENSIONS = {

@@ -66,7 +66,7 @@ class Workspace:
         """Make a private folder, or one in `parent` to stage output in."""
         name = f"clkernels-{os.urandom(6).hex()}"
         folder = (parent / f".{name}" if parent else Path(tempfile.gettempdir(), name)).absolute()
-        self._tell("folder", str(folder))
+        self._notify_cleanup("folder", str(folder))
         # On Windows, a file keeps the access list of a private folder even after it is moved out.
         folder.mkdir(0o777 if parent else 0o700)
         return folder
@@ -106,7 +106,7 @@ class Workspace:
                 raise BuildError(f"cannot run {command[0]}: {error.strerror}") from None
             group = cleanup.Group(child.pid)
             self._running.add(group)
-            self._tell("started", child.pid)
+            self._notify_cleanup("started", child.pid)
         # Popen.wait would poll if it were given a time limit, and so wake late.
         waiter = threading.Thread(target=child.wait, daemon=True)
         deadline = time.monotonic() + seconds
@@ -122,18 +122,18 @@ class Workspace:
             with self._lock:
                 group.kill()  # with whatever it left running
                 self._running.discard(group)
-                self._tell("ended", child.pid)
+                self._notify_cleanup("ended", child.pid)
             child.wait()
 
     @contextlib.contextmanager
     def marking(self) -> Iterator[str]:
         """Give a mark for a user's command, which is stopped if we die within the block."""
         mark = os.urandom(8).hex()
-        self._tell("started", mark)
+        self._notify_cleanup("started", mark)
         yield mark
-        self._tell("ended", mark)
+        self._notify_cleanup("ended", mark)
 
-    def _tell(self, verb: str, subject: object) -> None:
+    def _notify_cleanup(self, verb: str, subject: object) -> None:
         assert self._cleanup.stdin
         with self._lock, contextlib.suppress(BrokenPipeError):
             self._cleanup.stdin.write(json.dumps([verb, subject]).encode() + b"\n")
