@@ -23,7 +23,7 @@ from .errors import BuildError, Error
 from .observe import in_build
 from .observe.distribution import Distribution
 from .observe.record import joined, save
-from .observe.runs import Run
+from .observe.runs import NO_PROGRAM, Run
 from .observe.verify import Verifier, unverified
 from .plan.folders import is_bundle
 from .plan.kernel_names import check_kernel_names
@@ -246,12 +246,13 @@ class Pipeline:
             installed = self.workspace.scratch / "built"
             self.distribution = self.distribution or Distribution.from_source_tree(config, document)
             self.distribution.install(installed, contents(plan, [], {}))  # for code that imports it
-            recorded = in_build.record_commands(
+            runs, failures = in_build.record_commands(
                 config, document, installed, available, self.progress
             )
-            self.warnings += recorded.warnings
-            self.warnings += coverage.as_warnings(config, recorded.failures)
-            self.add_runs(recorded.runs)
+            for run in runs:  # among the failures, a lack of programs is told more fully
+                self.warnings += [one for one in run.warnings if one != NO_PROGRAM]
+            self.warnings += coverage.as_warnings(config, failures)
+            self.add_runs(runs)
 
     def _compile_here(self, plan: Plan, prebuilt: Prebuilt) -> list[Result]:
         cache, check_only = Cache(), self.purpose is Purpose.CHECK

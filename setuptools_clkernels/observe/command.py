@@ -1,23 +1,34 @@
-"""Runs a command with an observer in each of its Python processes."""
+"""Runs a command with an observer in each of its Python processes, and leaves none behind."""
 
+import ctypes
 import math
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import IO, Any
+
+import psutil
 
 from ..compiler.cache import Cache
-from ..compiler.process.workspace import Workspace
+from ..compiler.process import cleanup
+from ..compiler.process.workspace import APART, Workspace
 from ..errors import BuildError
 from . import landlock, pocl_cache
-from .child import Child
 from .injected import events
 
+_STOPPING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
+_OUTPUT_LINES = 30
+_SET_CHILD_SUBREAPER = 36
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGILL, signal.SIGFPE)
 _WINDOWS_EXCEPTIONS = 0xC0000000  # the lowest of their statuses
 # These show that a batch system gave this job more than one node.
@@ -116,10 +127,8 @@ class Observation:
         }
         # Left to itself, Windows would find "python" beside the base interpreter, not on PATH.
         arguments[0] = shutil.which(arguments[0], path=environment.get("PATH")) or arguments[0]
-        child = Child(arguments, folder, environment, command.capture, writable, command.protected)
-        started = time.monotonic()
-        code = child.run(self._workspace, command.timeout, waiting)
-        ending = Ending(_status(code), code is None, time.monotonic() - started, child.output)
+        command = replace(command, arguments=arguments, folder=folder, variables=environment)
+        ending = self._supervise(command, writable, waiting)
         if not events.are_whole(self.events):
             raise self._cannot_write("no space may be left")
         has_nodes = any(os.environ.get(name, "1") != "1" for name in _NODE_COUNTS)
@@ -129,6 +138,35 @@ class Observation:
                 "they don't, set CLKERNELS_CACHE_DIR to a folder that they do share."
             )
         return ending
+
+    def _supervise(
+        self, command: Command, writable: list[Path], waiting: Callable[[], None]
+    ) -> Ending:
+        """Start a command, wait for it, and stop whatever is left of it."""
+        started, tail = time.monotonic(), bytearray()
+        catching = nullcontext(list[int]()) if command.capture else _catching_signals()
+        with self._workspace.marking() as mark, _adopting_orphans() as orphans, catching as signals:
+            # Landlock binds the thread that asks for it, for good, so that one starts the command.
+            with ThreadPoolExecutor(1) as starter:
+                process = starter.submit(_start, command, mark, writable).result()
+            group, deadline = cleanup.Group(process.pid), started + command.timeout
+            reader = threading.Thread(target=_keep_tail, args=[process.stdout, tail], daemon=True)
+            reader.start()
+            try:
+                while process.poll() is None and not signals and time.monotonic() < deadline:
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(0.1)
+                    waiting()
+                # After a signal the run is cut short, even if the command caught it and ended well.
+                code = -signals[0] if signals else process.poll()
+            finally:
+                children = orphans() + ([process.pid] if process.poll() is None else [])
+                cleanup.stop_command(mark, signals[0] if signals else signal.SIGTERM, children)
+                group.kill()
+                process.wait()
+                reader.join(cleanup.GRACE_SECONDS)
+        output = "\n".join(tail.decode(errors="replace").splitlines()[-_OUTPUT_LINES:])
+        return Ending(_status(code), code is None, time.monotonic() - started, output)
 
     def empty_user_cache(self) -> dict[str, str]:
         """Return the variable that hides what libraries have saved, such as their own binaries."""
@@ -181,6 +219,66 @@ def shared_folders() -> set[Path]:
     folders = [str(Cache().folder), tempfile.gettempdir(), os.environ.get("XDG_RUNTIME_DIR")]
     folders += ["/tmp", "/var/tmp", "/dev", "/proc"]  # drivers write to the last two
     return {Path(os.path.realpath(folder)) for folder in folders if folder}
+
+
+def _start(command: Command, mark: str, writable: list[Path]) -> "subprocess.Popen[bytes]":
+    """Start a command. Unless its output is captured, it shares our terminal."""
+    environment = {**command.variables, events.RUN: mark}
+    options: dict[str, Any] = {}
+    if command.capture:
+        environment.setdefault("PYTHONUNBUFFERED", "1")  # or a killed one would lose output
+        options = {**APART, "stdin": subprocess.DEVNULL, "bufsize": 0}
+        options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    try:
+        if writable:
+            landlock.restrict_this_thread(writable, command.protected)
+        return subprocess.Popen(command.arguments, cwd=command.folder, env=environment, **options)
+    except OSError as error:
+        raise BuildError(f"cannot run {command.arguments[0]}: {error.strerror}") from None
+
+
+def _keep_tail(output: IO[bytes] | None, tail: bytearray) -> None:
+    """Read all the output, and keep only its end, as a command may print without end."""
+    if output:
+        with output:
+            while chunk := output.read(1 << 16):
+                tail[:] = (tail + chunk)[-200 * _OUTPUT_LINES :]
+
+
+@contextmanager
+def _adopting_orphans() -> Iterator[Callable[[], list[int]]]:
+    """Have Linux give us the processes whose parents end. Yield a function that lists them.
+
+    That finds even a daemon that has dropped its variables, and with them the command's mark.
+    """
+    if sys.platform != "linux" or threading.active_count() > 1:
+        yield list  # another thread's children could not be told from orphans
+        return
+    we, system = psutil.Process(), ctypes.CDLL(None)
+    earlier = set(we.children())
+    system.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    try:
+        yield lambda: [child.pid for child in set(we.children()) - earlier]
+    finally:
+        system.prctl(_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+        psutil.wait_procs(list(set(we.children()) - earlier), timeout=0)  # which reaps them
+
+
+@contextmanager
+def _catching_signals() -> Iterator[list[int]]:
+    """Collect signals in a list rather than die, so that what was recorded can still be saved."""
+    caught: list[int] = []
+    earlier = {}
+    if threading.current_thread() is threading.main_thread():  # no other may set a handler
+        for number in signal.Signals:
+            # An ignored signal stays ignored, as under nohup.
+            if number.name in _STOPPING and signal.getsignal(number) != signal.SIG_IGN:
+                earlier[number] = signal.signal(number, lambda got, frame: caught.append(got))
+    try:
+        yield caught
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
 
 
 def _status(code: int | None) -> int:

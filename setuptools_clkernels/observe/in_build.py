@@ -7,7 +7,7 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from ..settings.pyproject import TABLE, dig
 from .command import Command
 from .distribution import SCRIPTS
 from .injected import events
-from .runs import NO_PROGRAM, WHAT_IS_SEEN, Run, gpu_profiles, record_runs, with_output
+from .runs import WHAT_IS_SEEN, Run, gpu_profiles, record_runs, with_output
 from .scratch_copy import ScratchCopy
 
 _KEY = f"{TABLE}.record"
@@ -36,13 +36,6 @@ _DISTRIBUTIONS = {
     "sklearn": "scikit-learn",
     "yaml": "pyyaml",
 }
-
-
-@dataclass
-class Recorded:
-    runs: list[Run] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    failures: list[str] = field(default_factory=list)  # errors, if binaries are required
 
 
 def _commands(config: Config, pyproject: dict[str, Any], installed: Path) -> list[Command]:
@@ -84,13 +77,17 @@ def record_commands(
     installed: Path,
     available: Compilers,
     progress: Progress,
-) -> Recorded:
-    """Run the commands in order, in one copy of the project, importing from `installed`."""
-    recorded, listed = Recorded(), _commands(config, pyproject, installed)
+) -> tuple[list[Run], list[str]]:
+    """Run the commands in order, in one copy of the project, importing from `installed`.
+
+    Returns:
+        The runs, and a message for each that failed.
+    """
+    runs, failures, listed = [], [], _commands(config, pyproject, installed)
     try:
         copy = ScratchCopy(listed[0], installed.with_name("project"))
     except BuildError as error:
-        return Recorded(failures=[f"{_KEY}: {error}"])
+        return [], [f"{_KEY}: {error}"]
     # Files are named as in the project, not by their long paths in a copy, or a copy of the copy.
     long_path = re.compile(rf"""[^\s"']*{re.escape(str(copy.folder) + os.sep)}""")
 
@@ -103,8 +100,7 @@ def record_commands(
             in_copy, last_lines = copy.redirected(command), set()
             try:
                 for run in record_runs(in_copy, config, available, lambda _: progress.waiting()):
-                    recorded.runs.append(replace(run, command=command))
-                    recorded.warnings += [one for one in run.warnings if one != NO_PROGRAM]
+                    runs.append(replace(run, command=command))
                     if run.programs and not run.ending.status:
                         continue
                     failure, output = _failure(run), long_path.sub("", run.ending.output)
@@ -112,13 +108,13 @@ def record_commands(
                     if output.rpartition("\n")[2] not in last_lines:
                         failure += _explanation(run, output, config, pyproject, installed)
                     last_lines.add(output.rpartition("\n")[2])
-                    recorded.failures.append(f"{where}: {failure}")
+                    failures.append(f"{where}: {failure}")
             except BuildError as error:
-                recorded.failures.append(f"{where}: {error}")
+                failures.append(f"{where}: {error}")
             progress.finished(step)
     finally:
         progress.end()
-    return recorded
+    return runs, failures
 
 
 def _failure(run: Run) -> str:
