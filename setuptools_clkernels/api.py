@@ -20,7 +20,7 @@ from .compiler.process.worker import Kernel
 from .compiler.process.workspace import Workspace
 from .compiler.results import Result
 from .compiler.targets import working_devices
-from .errors import CommandFailed
+from .errors import CommandFailed, Error
 from .observe.advice import Step, quoted, steps
 from .observe.command import Command
 from .observe.distribution import Distribution, entry_points_text
@@ -32,6 +32,7 @@ from .pipeline import SILENT, Built, Purpose, build, check
 from .plan.package import Packages
 from .plan.recording import is_recording, list_recording
 from .project import Project
+from .runtime.api import FOLDER
 from .runtime.manifest import Binary
 from .sdist import files_for_record, named_by_commands, source_files
 

@@ -19,9 +19,6 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.plugin import hookimpl
 from packaging.version import Version
 
-from ..errors import ConfigError, Error
-from ..runtime.api import FOLDER
-
 if TYPE_CHECKING:
     from ..api import Packages, Project
 
@@ -54,7 +51,7 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
                 self._build_in_place(project, build_data)
             else:
                 self._add_to_wheel(project, build_data)
-        except Error as error:
+        except api.Error as error:
             console.warn_before(error)
             raise SystemExit(f"error: {error}") from None  # anything else would end in a traceback
 
@@ -66,6 +63,7 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
             console.warn_all(api.size_warnings(Path(artifact_path)))
 
     def _check_setup(self) -> None:
+        from ..errors import ConfigError
         from ..settings.keys import PROJECT_KEYS, SETTING_KEYS
 
         if Version(hatchling_version) < Version("1.20"):  # where `_leave_out` can't be relied on
@@ -88,7 +86,11 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
         console.warn_all(named.warnings + more.warnings)
         needed = {Path(self.root, path): path for path in named.paths + more.paths}
         self._leave_out(
-            [file for file in selected if FOLDER in file.target.parts and file.source not in needed]
+            [
+                file
+                for file in selected
+                if api.FOLDER in file.target.parts and file.source not in needed
+            ]
         )
         for source in needed.keys() - {file.source for file in selected}:
             build_data["force_include"][str(source)] = needed[source]
@@ -100,7 +102,7 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
         bundles = _in_bundles(project, selected)
         package = project.package(self._packages(set(selected) - bundles))
         self._leave_out(list(bundles))
-        folder = self._temporary_folder() / FOLDER
+        folder = self._temporary_folder() / api.FOLDER
         files = {file.target: file.source for file in selected if file not in bundles}
         core = self.metadata.core
         points = api.entry_points_text(core.scripts, core.gui_scripts, core.entry_points)
@@ -109,7 +111,9 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
         # One by one: in a whole folder, hatchling would skip the paths that were just left out.
         for name in built.files:
             self._include(
-                build_data["force_include"], folder / name, Path(*package.split("."), FOLDER, name)
+                build_data["force_include"],
+                folder / name,
+                Path(*package.split("."), api.FOLDER, name),
             )
         if project.config.autoload:
             self._include_texts(build_data["force_include"], api.autoload_files(package))
@@ -174,6 +178,8 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
         https://github.com/pypa/hatch/blob/hatchling-v1.32.0/backend/src/hatchling/builders/config.py#L740
         """
 
+        from ..errors import ConfigError
+
         config, wanted = self.build_config, str(target)
         before_renaming = [old + wanted.removeprefix(new) for old, new in config.sources.items()]
         for path in [wanted, *before_renaming]:
@@ -197,6 +203,8 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
 
 def _in_bundles(project: Project, files: list[_Selected]) -> set[_Selected]:
     """Return the files of in-place and prebuilt bundles. A wheel has only the one made for it."""
+
+    from ..api import FOLDER
 
     prebuilt = project.prebuilt.present()
     return {
