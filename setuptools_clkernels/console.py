@@ -229,10 +229,8 @@ def _rows(built: Built) -> list[list[str]]:
     covered = {result.program.key for result in built.results}
     bare = [program.label for key, program in built.plan.programs.items() if key not in covered]
     labels = bare if len(bare) <= MAX_ROWS else [counted(len(bare), "program")]
-    return [
-        *map(_row, groups.values()),
-        *([label, "-", "-", "-", "source only"] for label in labels),
-    ]
+    rows = [_row(group) for group in groups.values()]
+    return rows + [[label, "-", "-", "-", "source only"] for label in labels]
 
 
 def _row(group: Sequence[Result]) -> list[str]:

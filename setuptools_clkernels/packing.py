@@ -102,9 +102,8 @@ def _project(request: PackRequest, earlier: EarlierPack | None) -> Project:
     """Return what to build, apart from what the command will add."""
     for path in request.recordings:
         if not path.is_file():
-            raise BuildError(
-                f"there is no recording {path}. {recording.REMEDY} A command goes after --."
-            )
+            remedy = f"{recording.REMEDY} A command goes after --."
+            raise BuildError(f"there is no recording {path}. {remedy}")
     recordings = [str(path.absolute()) for path in request.recordings]
     if earlier:
         recordings.append(str(earlier.recording))
@@ -114,10 +113,8 @@ def _project(request: PackRequest, earlier: EarlierPack | None) -> Project:
     elif (request.root / "pyproject.toml").exists():
         project = Project.read(request.root.absolute())
     else:
-        raise BuildError(
-            "there is nothing to pack. "
-            "Name a recording or a command, or run this in a project's root."
-        )
+        remedy = "Name a recording or a command, or run this in a project's root."
+        raise BuildError(f"there is nothing to pack. {remedy}")
     config = project.config
     dynamic = keys.checked_macros("--dynamic-define", list(request.dynamic_defines))
 
@@ -147,9 +144,8 @@ def _name_and_version(
     if not earlier:
         return packs.Pack.checked(request.name or "", request.version or project.version())
     old = earlier.pack
-    new = packs.Pack.checked(
-        request.name or old.name, request.version or update.next_version(old.version)
-    )
+    version = request.version or update.next_version(old.version)
+    new = packs.Pack.checked(request.name or old.name, version)
     while not request.version and (request.folder / new.file_name).exists():
         warnings.append(f"this updates {old.version}, so it lacks whatever {new.version} has added")
         new = packs.Pack.checked(new.name, update.next_version(new.version))

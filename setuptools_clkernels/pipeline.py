@@ -194,10 +194,8 @@ class Pipeline:
             self.warnings += prebuilt.warnings
         kernels = [(one.program.key, one.compiled.kernels) for one in results if one.compiled]
         check_kernel_names(plan, kernels)
-        accounted_for = [*results, *prebuilt.excused]
-        self.warnings += coverage.review(
-            self.config, plan, accounted_for, self.available, prebuilt.targets.values()
-        )
+        accounted_for, targets = [*results, *prebuilt.excused], prebuilt.targets.values()
+        self.warnings += coverage.review(self.config, plan, accounted_for, self.available, targets)
         return results
 
     def verify(self, bundle: Mapping[str, bytes], pack: Mapping[str, bytes] | None = None) -> str:
@@ -208,10 +206,8 @@ class Pipeline:
             pack: all the files of a pack, if that is what we make.
         """
         config, installed = self.config, self.workspace.scratch / "finished"
-        if (
-            not (config.verify and (config.record or self._runs))
-            or self.purpose is Purpose.EDITABLE
-        ):
+        has_commands = config.record or self._runs
+        if not (config.verify and has_commands) or self.purpose is Purpose.EDITABLE:
             return ""
         if self._runs and self.distribution:
             package = self.distribution.package
@@ -269,9 +265,8 @@ class Pipeline:
             raise BuildError("\n".join(dict.fromkeys(errors)), list(remarks))
         if not check_only:
             run = partial(pool.compile_all, workspace, cache, progress=progress)
-            more, warnings = dynamic.compile_all(
-                plan, available.compilers, results, run, prebuilt.covers
-            )
+            compilers = available.compilers
+            more, warnings = dynamic.compile_all(plan, compilers, results, run, prebuilt.covers)
             results += more
             self.warnings += warnings
         return results

@@ -2,19 +2,51 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from itertools import chain
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from .errors import ConfigError
-from .plan import package
+from .plan import package, patterns
+from .plan.folders import files_in
 from .plan.package import Packages
-from .plan.prebuilt import PrebuiltFolders
 from .runtime.api import FOLDER
 from .settings import environment, pyproject, table
 from .settings.config import Config
 from .settings.pyproject import TABLE, dig
+
+
+class PrebuiltFolders:
+    """The bundles from other machines that the table's `prebuilt` names."""
+
+    def __init__(self, config: Config) -> None:
+        self._root = root = config.root
+        self._by_pattern = {}
+        for pattern in config.prebuilt:
+            found = [root / path for path in patterns.matches(root, pattern)]
+            self._by_pattern[pattern] = list(filter(Path.is_dir, found))
+
+    def present(self) -> list[Path]:
+        return list(dict.fromkeys(chain(*self._by_pattern.values())))
+
+    def required(self) -> list[Path]:
+        """Return the folders, and refuse a pattern that matches nothing."""
+        for pattern, folders in self._by_pattern.items():
+            if not folders:
+                advice = "Make such a bundle with `clkernels build --out`."
+                raise patterns.no_match(self._root, f"{TABLE}.prebuilt", pattern, advice)
+        return self.present()
+
+    @cached_property
+    def files(self) -> set[Path]:
+        return {path for folder in self.present() for path in files_in(folder)}
+
+    def would_include(self, folder: Path) -> bool:
+        relative = PurePosixPath(Path(os.path.relpath(folder, self._root)).as_posix())
+        return any(relative.match(os.path.normpath(pattern)) for pattern in self._by_pattern)
 
 
 @dataclass(frozen=True)
@@ -38,9 +70,8 @@ class Project:
 
     def version(self) -> str:
         if "version" in (dig(self.document, "project", "dynamic") or ()):
-            raise ConfigError(
-                "--version", "the project's version is dynamic, so give the pack's here"
-            )
+            problem = "the project's version is dynamic, so give the pack's here"
+            raise ConfigError("--version", problem)
         return str(dig(self.document, "project", "version") or "1.0")
 
     def package(self, packages: Packages) -> str:

@@ -58,14 +58,12 @@ def files_for_record(
     outside = [path for path in paths if not (root / path).resolve().is_relative_to(root)]
     leave_out(outside, "which lies behind a link out of the project")
     try:
-        leave_out(
-            _ignored_by_git(root, paths) | set(filter(is_excluded, paths)), "the project ignores"
-        )
+        ignored = _ignored_by_git(root, paths) | set(filter(is_excluded, paths))
+        leave_out(ignored, "the project ignores")
     except _GitFailed as error:
         remedy = "Mend that, or have your build backend include what is public."
-        leave_out(
-            list(paths), f"which may be private, as Git could not be asked: {error}. {remedy}"
-        )
+        why = f"which may be private, as Git could not be asked: {error}. {remedy}"
+        leave_out(list(paths), why)
     return SourceFiles(sorted(paths), warnings)
 
 

@@ -67,14 +67,12 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
         from ..settings.keys import PROJECT_KEYS, SETTING_KEYS
 
         if Version(hatchling_version) < Version("1.20"):  # where `_leave_out` can't be relied on
-            raise ConfigError(
-                _TABLE, f'hatchling {hatchling_version} is too old. Require "hatchling>=1.20".'
-            )
+            problem = f'hatchling {hatchling_version} is too old. Require "hatchling>=1.20".'
+            raise ConfigError(_TABLE, problem)
         for key in self.config:
             if key in PROJECT_KEYS or key in SETTING_KEYS:
-                raise ConfigError(
-                    _TABLE, f'"{key}" has no effect here. Move it to [tool.clkernels].'
-                )
+                problem = f'"{key}" has no effect here. Move it to [tool.clkernels].'
+                raise ConfigError(_TABLE, problem)
 
     def _add_to_sdist(self, project: Project, build_data: dict[str, Any]) -> None:
         from .. import api, console
@@ -85,13 +83,8 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
         more = api.files_for_record(project, shipped, self.build_config.path_is_excluded)
         console.warn_all(named.warnings + more.warnings)
         needed = {Path(self.root, path): path for path in named.paths + more.paths}
-        self._leave_out(
-            [
-                file
-                for file in selected
-                if api.FOLDER in file.target.parts and file.source not in needed
-            ]
-        )
+        in_bundles = [file for file in selected if api.FOLDER in file.target.parts]
+        self._leave_out([file for file in in_bundles if file.source not in needed])
         for source in needed.keys() - {file.source for file in selected}:
             build_data["force_include"][str(source)] = needed[source]
 
@@ -110,11 +103,8 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
         built = console.build(project, folder, api.Purpose.WHEEL, distribution)
         # One by one: in a whole folder, hatchling would skip the paths that were just left out.
         for name in built.files:
-            self._include(
-                build_data["force_include"],
-                folder / name,
-                Path(*package.split("."), api.FOLDER, name),
-            )
+            target = Path(*package.split("."), api.FOLDER, name)
+            self._include(build_data["force_include"], folder / name, target)
         if project.config.autoload:
             self._include_texts(build_data["force_include"], api.autoload_files(package))
 
@@ -140,15 +130,11 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
         """
         config = self.build_config
         with config.set_build_data(build_data):
-            forced = {
-                source: target
-                for source, target in config.get_force_include().items()
-                if os.path.exists(source)  # or a later hook is yet to write it
-            }
-            files = [
-                *config.builder.recurse_selected_project_files(),
-                *config.builder.recurse_forced_files(forced),
-            ]
+            # A later hook may be yet to write some of the forced files.
+            forced = config.get_force_include()
+            existing = {source: forced[source] for source in filter(os.path.exists, forced)}
+            files = list(config.builder.recurse_selected_project_files())
+            files += config.builder.recurse_forced_files(existing)
         return [_Selected(Path(file.path), Path(file.distribution_path)) for file in files]
 
     def _packages(self, files: set[_Selected]) -> Packages:
@@ -186,10 +172,8 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
             if config.get_distribution_path(path) == wanted:
                 forced[str(source)] = path
                 return
-        raise ConfigError(
-            _TABLE,
-            f'hatchling\'s "sources" would move {target}. Have it rename folders, not the root.',
-        )
+        remedy = "Have it rename folders, not the root."
+        raise ConfigError(_TABLE, f'hatchling\'s "sources" would move {target}. {remedy}')
 
     def _include_texts(self, forced: dict[str, str], files: dict[str, bytes]) -> None:
         folder = self._temporary_folder()
@@ -207,11 +191,8 @@ def _in_bundles(project: Project, files: list[_Selected]) -> set[_Selected]:
     from ..api import FOLDER
 
     prebuilt = project.prebuilt.present()
-    return {
-        file
-        for file in files
-        if FOLDER in file.target.parts or any(map(file.source.is_relative_to, prebuilt))
-    }
+    found = {file for file in files if any(map(file.source.is_relative_to, prebuilt))}
+    return found | {file for file in files if FOLDER in file.target.parts}
 
 
 @hookimpl  # type: ignore[untyped-decorator]

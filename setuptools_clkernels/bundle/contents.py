@@ -60,10 +60,9 @@ def contents(plan: Plan, results: Sequence[Result], project: dict[str, str]) -> 
             report[key]["kernels"][target_id] = result.compiled.kernels
             binaries[key] += [_binary_entry(files, result, one) for one in result.binaries]
 
-    programs = {
-        one.name: _program_entry(files, one, dynamic.values(), is_live=bool(project))
-        for one in plan.declared
-    }
+    programs = {}
+    for declared in plan.declared:
+        programs[declared.name] = _program_entry(files, declared, dynamic.values(), bool(project))
     dynamic_aliases = {alias: key for key, one in dynamic.items() for alias in sorted(one.aliases)}
     manifest = {
         "generator": GENERATOR,

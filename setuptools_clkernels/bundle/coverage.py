@@ -33,10 +33,8 @@ def review(
     """Return warnings of what a bundle lacks. Raise BuildError if the table allows no gap."""
     warnings = list(remarks(plan, results, [*available.targets, *prebuilt]))
     covered = _covered_targets(prebuilt, config)
-    gaps = [
-        *_missing_binaries(plan, results, prebuilt),
-        *(str(gap) for gap in available.gaps if not covered.issuperset(gap.targets)),
-    ]
+    gaps = list(_missing_binaries(plan, results, prebuilt))
+    gaps += [str(gap) for gap in available.gaps if not covered.issuperset(gap.targets)]
     if config.uses_devices and not available.devices and not available.replaced:
         if available.targets or prebuilt:
             rest = "binaries for its targets" if available.targets else "prebuilt binaries"
@@ -58,9 +56,8 @@ def _covered_targets(prebuilt: Collection[Target], config: Config) -> set[str]:
     }
     # Release 0.2 started at sm_61. Without cubins, a bundle has only the oldest architecture.
     oldest = {"sm_61"} if "sm_61" in names else {"sm_60"}
-    marker_targets["nvidia"] = (
-        {f"sm_{one}" for one in ARCHITECTURES[1:]} if config.cubin else oldest
-    )
+    with_cubins = {f"sm_{one}" for one in ARCHITECTURES[1:]}
+    marker_targets["nvidia"] = with_cubins if config.cubin else oldest
     return names | {family for family, needed in marker_targets.items() if needed <= names}
 
 
@@ -80,10 +77,8 @@ def no_device(config: Config, available: Compilers) -> str:
         return "no OpenCL device is left."
     if not available.device_list.devices:
         return 'no OpenCL device found. For a CPU driver, require "setuptools-clkernels[pocl]".'
-    names = ", ".join(
-        f"{device.name} ({'/'.join(device.types)})"
-        for device in distinct(available.device_list.devices)
-    )
+    devices = distinct(available.device_list.devices)
+    names = ", ".join(f"{device.name} ({'/'.join(device.types)})" for device in devices)
     return f"no OpenCL device matches {', '.join(config.devices)}; this machine has {names}."
 
 
@@ -129,23 +124,16 @@ def remarks(plan: Plan, results: Sequence[Result], targets: Collection[Target]) 
         else:
             unwanted[", ".join(sorted(program.families))].append(program.label)
     for families, listed in unwanted.items():
-        yield (
-            f"no binary of {_listed(listed)}: recorded only as {families}, "
-            "and this build compiles for no such GPU"
-        )
+        cause = f"recorded only as {families}, and this build compiles for no such GPU"
+        yield f"no binary of {_listed(listed)}: {cause}"
 
     recorded_as = {family for program in plan.programs.values() for family in program.families}
-    idle = {
-        one.identity[TARGET]
-        for one in targets
-        if TARGET in one.identity and not is_for(recorded_as, one)
-    }
+    named = [one for one in targets if TARGET in one.identity]
+    idle = {one.identity[TARGET] for one in named if not is_for(recorded_as, one)}
     if recorded_as and idle:
-        yield (
-            f"no binary for {_listed(idle)}: "
-            f"the programs were recorded only as {', '.join(sorted(recorded_as))}. "
-            "Run `clkernels record --append -- COMMAND` too, with `--as` for a GPU."
-        )
+        cause = f"the programs were recorded only as {', '.join(sorted(recorded_as))}"
+        remedy = "Run `clkernels record --append -- COMMAND` too, with `--as` for a GPU."
+        yield f"no binary for {_listed(idle)}: {cause}. {remedy}"
 
 
 def _listed(names: Collection[str]) -> str:

@@ -1,5 +1,6 @@
 """Finds bundles, verifies them, and says whether they serve the devices here."""
 
+import itertools
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -54,9 +55,8 @@ def open_bundles(name: str) -> list[Bundle]:
     # The working directory's copy of a package has no bundle, but an installed one may.
     folder, archive = locate(name)
     if not archive and not Path(folder).exists():
-        raise BundleError(
-            f"found no bundle at {folder}. Was the package built with setuptools-clkernels?"
-        )
+        question = "Was the package built with setuptools-clkernels?"
+        raise BundleError(f"found no bundle at {folder}. {question}")
     return [Bundle(folder, archive)]
 
 
@@ -67,9 +67,8 @@ def _in_wheel(path: Path) -> list[Bundle]:
     except zipfile.BadZipFile:
         raise BundleError(f"{path} is not a wheel. {_WHAT_TO_NAME}") from None
     if not names:
-        raise BundleError(
-            f"{path} has no bundle. Was it built with setuptools-clkernels and its table?"
-        )
+        question = "Was it built with setuptools-clkernels and its table?"
+        raise BundleError(f"{path} has no bundle. {question}")
     return [Bundle(str((path / name).parent), str(path)) for name in names]
 
 
@@ -107,13 +106,11 @@ def examine(bundle: Bundle, here: Sequence[Device]) -> Examination:
         origins = [(device, predict(request, device.as_target())) for device in here]
         return ExaminedProgram(label, key, options, manifest.binaries[key], kernels, origins)
 
-    programs = [
-        examined(one.label, str(one.key), one.program.options, one)
-        for one in listed_variants(bundle)
-    ]
-    labels = manifest.recorded | {
-        key: report[key]["label"] for key in manifest.dynamic.keys() & report.keys()
-    }
+    programs = []
+    for variant in listed_variants(bundle):
+        programs.append(examined(variant.label, str(variant.key), variant.options, variant))
+    dynamic = {key: report[key]["label"] for key in manifest.dynamic.keys() & report.keys()}
+    labels = manifest.recorded | dynamic
     for key, label in sorted(labels.items(), key=lambda item: item[1]):
         options = recorded[key]["options"] if key in recorded else []
         programs.append(examined(label, key, options, _KeyRequest(bundle, key, label)))
@@ -195,16 +192,13 @@ def load_all(
                 kernels = OnDevice(trial.device, config).load(job, content, trial.program.options)
         except (BundleError, JobFailed, Refused) as failure:
             return str(failure)
-        expected = {
-            kernel["name"] for kernel in trial.program.kernels.get(trial.binary.target.id, ())
-        }
+        built = trial.program.kernels.get(trial.binary.target.id, ())
+        expected = {kernel["name"] for kernel in built}
         lacking = sorted(expected - {kernel["name"] for kernel in kernels})
         return f"it lacks the kernels {', '.join(lacking)}" if lacking else None
 
-    trials = [
-        Trial(program, binary, device)
-        for program in examination.programs
-        for device in here
-        for binary in fitting_binaries(program.binaries, device.as_target())
-    ]
+    trials = []
+    for program, device in itertools.product(examination.programs, here):
+        for binary in fitting_binaries(program.binaries, device.as_target()):
+            trials.append(Trial(program, binary, device))
     return list(zip(trials, in_parallel(workspace, load, trials, progress, "loading"), strict=True))

@@ -81,14 +81,11 @@ class Prebuilt:
                 try:
                     yield self._result(bundle, key, target_id, programs[key])
                 except BundleError as error:
-                    self.warnings.append(
-                        f"left out the prebuilt binary of {entry['label']}: {error}"
-                    )
+                    label = entry["label"]
+                    self.warnings.append(f"left out the prebuilt binary of {label}: {error}")
         if stale:
-            self.warnings.append(
-                f"left out stale binaries in {bundle.path}, as their sources or options have "
-                f"changed: {', '.join(sorted(stale))}"
-            )
+            cause = f"as their sources or options have changed: {', '.join(sorted(stale))}"
+            self.warnings.append(f"left out stale binaries in {bundle.path}, {cause}")
         withdrawn = {one.withdrawn for key in manifest.binaries for one in manifest.binaries[key]}
         for why in sorted(filter(None, withdrawn)):
             self.warnings.append(f"left out binaries in {bundle.path}, as {why}. Build it again.")

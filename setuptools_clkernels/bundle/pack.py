@@ -25,6 +25,17 @@ from . import pack_name
 from .autoload import GENERATOR_LINE, starters, startup_module
 
 PYPI_LIMIT = 100_000_000
+_METADATA = """Metadata-Version: 2.1
+Name: {pack.name}
+Version: {pack.version}
+Summary: Precompiled OpenCL programs
+Requires-Python: >=3.10
+"""
+_WHEEL = f"""Wheel-Version: 1.0
+{GENERATOR_LINE} ({__version__})
+Root-Is-Purelib: true
+Tag: py3-none-any
+"""
 _RESERVED = {"numpy", "pyopencl", "pytools", "setuptools_clkernels", *sys.stdlib_module_names}
 # This is NAME/_clkernels.py. NAME has no __init__.py, so any real package on sys.path wins.
 _ALIAS = '''"""The bundle of this pack, which lies in a package of its own."""
@@ -56,17 +67,14 @@ class Pack:
                 raise InvalidName
             pack = cls(name, str(Version(version)))
         except InvalidName:
-            raise ConfigError(
-                "--name", f'expected a name such as "myapp-kernels", not "{name}"'
-            ) from None
+            problem = f'expected a name such as "myapp-kernels", not "{name}"'
+            raise ConfigError("--name", problem) from None
         except InvalidVersion:
-            raise ConfigError(
-                "--version", f'expected a version such as 1.0 or 2.1rc1, not "{version}"'
-            ) from None
+            problem = f'expected a version such as 1.0 or 2.1rc1, not "{version}"'
+            raise ConfigError("--version", problem) from None
         if pack.package in _RESERVED:
-            raise ConfigError(
-                "--name", f'a pack is a package of its own, and "{name}" would hide another'
-            )
+            problem = f'a pack is a package of its own, and "{name}" would hide another'
+            raise ConfigError("--name", problem)
         return pack
 
     @property
@@ -92,9 +100,8 @@ def check_name(pack: Pack, root: Path, package: str | None) -> list[str]:
     if clash:
         raise ConfigError("--name", clash)
     if pack_name.module_file(pack.package):
-        return [
-            f"{pack.package} is another package, so `import {pack.package}.{FOLDER}` won't work"
-        ]
+        name = pack.package
+        return [f"{name} is another package, so `import {name}.{FOLDER}` won't work"]
     return []
 
 
@@ -129,26 +136,12 @@ def wheel_files(
     files |= {f"{holder}/{FOLDER}/{name}": bundle[name] for name in sorted(bundle)}
     if not pack_name.module_file(pack.package):
         files[f"{pack.package}/{FOLDER}.py"] = _ALIAS.format(holder=holder).encode()
-    files |= {
-        **starters(f"{pack.package}-pack", holder),
-        f"{stem}.dist-info/METADATA": _headers(
-            "Metadata-Version: 2.1",
-            f"Name: {pack.name}",
-            f"Version: {pack.version}",
-            "Summary: Precompiled OpenCL programs",
-            "Requires-Python: >=3.10",
-        ),
-        f"{stem}.dist-info/WHEEL": _headers(
-            "Wheel-Version: 1.0",
-            f"{GENERATOR_LINE} ({__version__})",
-            "Root-Is-Purelib: true",
-            "Tag: py3-none-any",
-        ),
-    }
+    files |= starters(f"{pack.package}-pack", holder)
+    files[f"{stem}.dist-info/METADATA"] = _METADATA.format(pack=pack).encode()
+    files[f"{stem}.dist-info/WHEEL"] = _WHEEL.encode()
     record = f"{stem}.dist-info/RECORD"
-    files[record] = _headers(
-        *(f"{name},sha256={_digest(one)},{len(one)}" for name, one in files.items()), f"{record},,"
-    )
+    rows = [f"{name},sha256={_digest(content)},{len(content)}\n" for name, content in files.items()]
+    files[record] = "".join([*rows, f"{record},,\n"]).encode()
     return files
 
 
@@ -168,10 +161,6 @@ def write_wheel(workspace: Workspace, pack: Pack, files: Mapping[str, bytes], fo
     except OSError as error:
         raise BuildError(f"cannot write {path}: {error.strerror}") from None
     return path
-
-
-def _headers(*lines: str) -> bytes:
-    return "".join(f"{line}\n" for line in lines).encode()
 
 
 def _digest(content: bytes) -> str:

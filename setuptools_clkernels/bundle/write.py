@@ -30,10 +30,8 @@ def check_replaceable(folder: Path) -> None:
     except OSError as error:  # such as a loop of links
         raise BuildError(f"cannot write the bundle {folder}: {error.strerror}") from None
     if not is_empty and not is_bundle(folder):
-        raise BuildError(
-            f"{folder} exists and is not a bundle, so it is left alone. "
-            "Move it, or name another folder."
-        )
+        remedy = "Move it, or name another folder."
+        raise BuildError(f"{folder} exists and is not a bundle, so it is left alone. {remedy}")
 
 
 def write(workspace: Workspace, folder: Path, files: Mapping[str, bytes]) -> list[str]:

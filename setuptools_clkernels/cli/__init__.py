@@ -12,7 +12,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parsed = parse(arguments)  # before the imports, so that --help is quick
 
     from .. import console
-    from . import build, compilers, inspect, pack, record, trace
+    from . import build, inspect, record, trace
 
     if parsed.verbose:
         console.show_workers()
@@ -23,8 +23,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "inspect": inspect.inspect,
         "record": record.record,
         "trace": trace.trace,
-        "pack": pack.pack,
-        "compilers": compilers.compilers,
+        "pack": record.pack,
+        "compilers": build.compilers,
     }
     try:
         status = commands[parsed.module](parsed)

@@ -101,14 +101,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
 
 def _add_record_options(record: argparse.ArgumentParser) -> None:
     add = record.add_argument
-    add(
-        "-o",
-        "--output",
-        type=Path,
-        default="kernels.recording",
-        metavar="FILE",
-        help="default: %(default)s",
-    )
+    text = "default: %(default)s"
+    add("-o", "--output", type=Path, default="kernels.recording", metavar="FILE", help=text)
     one_of = record.add_mutually_exclusive_group().add_argument
     one_of("--append", action="store_true", help="add to FILE instead of replacing it")
     one_of("--check", action="store_true", help="write nothing; fail if FILE lacks a program")
@@ -124,26 +118,14 @@ def _add_pack_options(pack: argparse.ArgumentParser) -> None:
     add = pack.add_argument
     add("recordings", nargs="*", type=Path, metavar="RECORDING", help="default: the table")
     add("--name", help="of the wheel, such as myapp-kernels")
-    add(
-        "--update",
-        metavar="PACK",
-        help="add to this wheel or installed pack, and keep its settings",
-    )
+    add("--update", metavar="PACK", help="add to this wheel or installed pack, with its settings")
     add("--version", metavar="V", help="default: the project's, 1.0, or the next after PACK's")
     add("--target", action="append", metavar="T", help="such as nvidia or amd; may be repeated")
-    add(
-        "--jit",
-        action=argparse.BooleanOptionalAction,
-        help="with --no-jit, launches that were not recorded run generic code, and compile nothing",
-    )
+    text = "with --no-jit, launches that were not recorded run generic code, and compile nothing"
+    add("--jit", action=argparse.BooleanOptionalAction, help=text)
     add("--no-verify", action="store_true", help="don't run COMMAND against the finished pack")
-    add(
-        "--dynamic-define",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="let one binary serve any int value of this define; may be repeated",
-    )
+    text = "let one binary serve any int value of this define; may be repeated"
+    add("--dynamic-define", action="append", default=[], metavar="NAME", help=text)
     add("--timeout", type=_seconds, metavar="S", help="seconds for one program; default: 600")
     add("-w", "--wheel-dir", type=Path, default="dist", metavar="DIR", help="default: %(default)s")
 

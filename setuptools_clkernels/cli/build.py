@@ -1,4 +1,4 @@
-"""Implements `clkernels build`, `check` and `devices`."""
+"""Runs `clkernels build` and `check`, and `devices` and `compilers`, which those build with."""
 
 import argparse
 import json
@@ -34,15 +34,10 @@ def devices(arguments: argparse.Namespace) -> None:
     console.warn_all(device_list.warnings)
     found = device_list.devices
     if arguments.json:
-        listed = [
-            {
-                "id": one.id,
-                **api.target_entry(one.as_target()),
-                "types": one.types,
-                "answers": one.answers,
-            }
-            for one in found
-        ]
+        listed = []
+        for one in found:
+            target = api.target_entry(one.as_target())
+            listed.append({"id": one.id, **target, "types": one.types, "answers": one.answers})
         print(json.dumps(listed, indent=1))
     elif found:
         rows = (
@@ -52,3 +47,23 @@ def devices(arguments: argparse.Namespace) -> None:
         console.table(["id", "device", "type", "platform", "identity"], rows)
     elif not device_list.warnings:
         print("No OpenCL device found. For a CPU driver: pip install pocl-binary-distribution")
+
+
+def compilers(arguments: argparse.Namespace) -> int:
+    if arguments.action == "remove":
+        removed = api.remove_compilers(arguments.names, console.say)
+        print(f"Removed {', '.join(removed)}." if removed else "None of these is installed.")
+        return 0
+
+    failures = []
+    if arguments.action == "install":
+        failures = api.install_compilers(arguments.names, console.progress(), console.say)
+    folder, installed = api.list_compilers()
+    rows = [[one.name, version, console.size(size), one.serves] for one, version, size in installed]
+    if rows:
+        console.table(["compiler", "version", "size", "serves"], rows, f"In {folder}:")
+    elif not failures:
+        print(f"There is no compiler in {folder}. See `clkernels compilers install --help`.")
+    for failure in failures:
+        console.say(f"error: {failure}")
+    return 1 if failures else 0

@@ -37,9 +37,8 @@ def inspect(arguments: argparse.Namespace) -> None:
     if failures:
         raise BuildError("\n".join(["these binaries do not load:", *failures]))
     if arguments.load and any(trials):
-        console.say(
-            f"ok: every binary that fits a device here loads ({sum(map(len, trials))} tried)"
-        )
+        count = sum(map(len, trials))
+        console.say(f"ok: every binary that fits a device here loads ({count} tried)")
     elif arguments.load:
         console.warn("no binary fits a device here, so none was loaded")
 
@@ -77,20 +76,16 @@ def _as_json(examination: Examination, trials: Trials) -> dict[str, Any]:
 
 
 def _program_as_json(program: ExaminedProgram) -> dict[str, Any]:
+    here = []
+    for device, origin in program.here:
+        outcome = {"hit": bool(origin.tier), "code": origin.code, "reason": origin.reason}
+        here.append({"device": device.name, **outcome})
     return {
         "program": program.label,
         "key": program.key,
         "binaries": list(map(_binary_as_json, program.binaries)),
         "kernels": program.kernels,
-        "here": [
-            {
-                "device": one.name,
-                "hit": bool(origin.tier),
-                "code": origin.code,
-                "reason": origin.reason,
-            }
-            for one, origin in program.here
-        ],
+        "here": here,
     }
 
 

@@ -1,4 +1,4 @@
-"""Runs `clkernels record`."""
+"""Runs `clkernels record` and `pack`, both of which record a command."""
 
 import argparse
 import time
@@ -13,18 +13,44 @@ def record(arguments: argparse.Namespace) -> int:
     if arguments.add:
         outcome = api.add_recording(arguments.output, arguments.add)
     else:
-        outcome = api.record(
-            arguments.command,
-            arguments.output,
-            append=arguments.append,
-            check=arguments.check,
-            gpu=arguments.gpu,
-            waiting=Reminder(),
-        )
+        options = {"append": arguments.append, "check": arguments.check, "gpu": arguments.gpu}
+        outcome = api.record(arguments.command, arguments.output, waiting=Reminder(), **options)
     console.warn_all(outcome.warnings)
     if outcome.message:
         console.say(outcome.message)
     return outcome.status
+
+
+def pack(arguments: argparse.Namespace) -> int:
+    """Return the exit status: the recorded command's own if it failed."""
+    request = api.PackRequest(
+        name=arguments.name,
+        version=arguments.version,
+        root=arguments.project,
+        recordings=arguments.recordings,
+        command=arguments.command,
+        targets=arguments.target,
+        update=arguments.update,
+        jit=arguments.jit,
+        dynamic_defines=arguments.dynamic_define,
+        timeout=arguments.timeout,
+        verify=not arguments.no_verify,
+        folder=arguments.wheel_dir,
+    )
+    try:
+        launcher, progress = arguments.launcher, console.progress()
+        built, wheel = api.pack(request, launcher=launcher, progress=progress, waiting=Reminder())
+    except api.CommandFailed as failure:
+        console.warn_before(failure)
+        console.say(f"error: {failure}")
+        return failure.status
+    has_table = not (request.command or request.recordings or request.update)
+    console.show_built(built, has_table)
+    # pip keeps an installed pack of the same version, unless it is forced.
+    options = [] if arguments.update else ["--force-reinstall", "--no-deps"]
+    console.say(f"wrote {wheel}\nTo install it, or to replace an earlier one, run:")
+    console.say(api.quoted(["pip", "install", *options, str(wheel)]))
+    return 0
 
 
 class Reminder:

@@ -41,9 +41,8 @@ def trace(arguments: argparse.Namespace) -> int:
 
 
 def _show(traced: Trace, steps: list[Step]) -> None:
-    console.table(
-        ["kernels", "result", "time", "caller", "why"], map(_row, traced.builds), "\nPrograms"
-    )
+    columns = ["kernels", "result", "time", "caller", "why"]
+    console.table(columns, map(_row, traced.builds), "\nPrograms")
     if traced.launches:
         rows = ([one.kernel, one.shape, _seconds(one.seconds)] for one, _ in traced.launches)
         console.table(["kernel", "shape", "time"], rows, "Launches that compiled")

@@ -88,16 +88,13 @@ def probe(workspace: Workspace, seconds: float = PROBE_SECONDS) -> DeviceList:
                 break
             failures.append(f"left out the driver {library}: {failure}")
     if workspace.launcher and not found:
-        raise BuildError(
-            f"no worker runs under the launcher `{' '.join(workspace.launcher)}`: {together}"
-        )
+        launcher = " ".join(workspace.launcher)
+        raise BuildError(f"no worker runs under the launcher `{launcher}`: {together}")
     if not found and not failures:
-        return DeviceList(
-            error=f"pyopencl does not work here, so no device can be used: {together}"
-        )
-    return DeviceList(
-        distinct(found), failures or [f"listing all OpenCL devices at once failed: {together}"]
-    )
+        problem = f"pyopencl does not work here, so no device can be used: {together}"
+        return DeviceList(error=problem)
+    failures = failures or [f"listing all OpenCL devices at once failed: {together}"]
+    return DeviceList(distinct(found), failures)
 
 
 def only_driver(workspace: Workspace, library: str) -> Variables:
@@ -112,12 +109,8 @@ def listed(
     workspace: Workspace, seconds: float, variables: Variables, python: Sequence[str] = ()
 ) -> list[Device]:
     with Job(workspace, seconds) as job:
-        found = job.call(
-            Call(opencl_worker.open_devices),
-            Call(opencl_worker.list_devices),
-            variables=variables,
-            python=python,
-        )
+        opening, work = Call(opencl_worker.open_devices), Call(opencl_worker.list_devices)
+        found = job.call(opening, work, variables=variables, python=python)
     return [Device(**facts, variables=variables, python=python) for facts in found]
 
 

@@ -11,17 +11,12 @@ _CHATTER = re.compile(
 
 def tidy(log: str, text: str) -> str:
     """Return the log indented, with each file and line first, as editors expect."""
-    log = re.sub(
-        r"(?m)^(?:input\.cl|<kernel>):(\d+)",
-        lambda match: _original_line(text, int(match[1])) or match[0],
-        log,
-    )
-    lines = [
-        line for line in log.splitlines() if line.strip() and not _CHATTER.fullmatch(line.strip())
-    ]
-    lines = [
-        re.sub(r"^(error|warning): (.+?:\d+:\d+)( <[^>]*>)?: ", r"\2: \1: ", line) for line in lines
-    ]
+    numbered = r"(?m)^(?:input\.cl|<kernel>):(\d+)"
+    log = re.sub(numbered, lambda match: _original_line(text, int(match[1])) or match[0], log)
+    lines = []
+    for line in log.splitlines():
+        if line.strip() and not _CHATTER.fullmatch(line.strip()):
+            lines.append(re.sub(r"^(error|warning): (.+?:\d+:\d+)( <[^>]*>)?: ", r"\2: \1: ", line))
     first_error = next((number for number, line in enumerate(lines) if "error" in line), 0)
     start = first_error if len(lines) > MAX_LINES else 0
     shown = lines[start : start + MAX_LINES] or [log.strip()]

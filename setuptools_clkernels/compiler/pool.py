@@ -47,9 +47,9 @@ class Task:
                 raise
             text = define_lines(dict.fromkeys(self.program.unlisted, "1")) + self.program.text
             kernels, log = self.compiler.check(job, replace(self.program, text=text))
-        warnings = (
-            [f"the compiler says\n{tidy(log, self.program.text)}"] if "warning" in log else []
-        )
+        warnings = []
+        if "warning" in log:
+            warnings.append(f"the compiler says\n{tidy(log, self.program.text)}")
         return Compiled([], kernels, warnings, repeatable=False)
 
     @property
@@ -57,13 +57,9 @@ class Task:
         return settings_hash(self.program, self.compiler.target, self.compiler.config)
 
     def cache_key(self) -> object:
-        return [
-            self.program.key,
-            checksum(ascii(self.program.all_text).encode()),
-            self.compiler.target.id,
-            self.settings_hash,
-            self.compiler.extra_cache_key(self.program),
-        ]
+        program, compiler = self.program, self.compiler
+        text, extra = checksum(ascii(program.all_text).encode()), compiler.extra_cache_key(program)
+        return [program.key, text, compiler.target.id, self.settings_hash, extra]
 
     def result(self, provenance: Provenance, **outcome: Any) -> Result:
         return Result(self.program, self.compiler.target, self.settings_hash, provenance, **outcome)
@@ -85,12 +81,9 @@ class Task:
 
 def tasks(programs: Collection[Program], compilers: Iterable[Compiler]) -> list[Task]:
     """Return the tasks, longest text first: a slow one that started last would idle cores."""
-    found = [
-        Task(program, compiler)
-        for compiler in compilers
-        for program in programs
-        if program.is_wanted_for(compiler.target)
-    ]
+    found = []
+    for compiler in compilers:
+        found += [Task(one, compiler) for one in programs if one.is_wanted_for(compiler.target)]
     return sorted(found, key=lambda task: -len(task.program.text))
 
 

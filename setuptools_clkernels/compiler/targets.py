@@ -110,13 +110,11 @@ def working_devices(workspace: Workspace) -> DeviceList:
         except (DoesNotCompile, JobFailed) as failure:
             if not compiler.is_broken(workspace):
                 profiles[device.id] = {}
-            warnings.append(
-                compiler.fault or f"{device.name} did not answer pyopencl's queries: {failure}"
-            )
+            unanswered = f"{device.name} did not answer pyopencl's queries: {failure}"
+            warnings.append(compiler.fault or unanswered)
         warnings += compiler.environment_warnings()
-    found = [
-        replace(one, answers=profiles[one.id]) for one in device_list.devices if one.id in profiles
-    ]
+    working = [device for device in device_list.devices if device.id in profiles]
+    found = [replace(device, answers=profiles[device.id]) for device in working]
     return DeviceList(found, list(dict.fromkeys(warnings)))
 
 

@@ -17,15 +17,8 @@ from . import pocl_cache, profiles
 from .trace import NOT_PYOPENCL, Build, Trace
 
 # The misses that end once the bundle is made again from a run of the command.
-_OTHER_PROGRAM = (
-    Code.NO_PROGRAM,
-    Code.NO_VARIANT,
-    Code.OTHER_HEADER,
-    Code.OTHER_NUMBER,
-    Code.OTHER_OPTIONS,
-    Code.OTHER_ORDER,
-    Code.UNKNOWN,
-)
+_NEAR = (Code.OTHER_HEADER, Code.OTHER_NUMBER, Code.OTHER_OPTIONS, Code.OTHER_ORDER)
+_OTHER_PROGRAM = (*_NEAR, Code.NO_PROGRAM, Code.NO_VARIANT, Code.UNKNOWN)
 _RECORDABLE = (*_OTHER_PROGRAM, Code.NO_BUNDLE, Code.NO_BINARY, Code.HIT)  # a hit's launch, that is
 _OTHER_REMEDIES = {
     Code.STALE: "run `clkernels build`",

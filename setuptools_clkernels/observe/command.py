@@ -201,10 +201,8 @@ class Observation:
         return [*map(Path.resolve, own), *shared_folders()]
 
     def _cannot_write(self, why: str) -> BuildError:
-        return BuildError(
-            f"cannot prepare the run in {self.folder.parent}: {why}. Free some space, or set "
-            "CLKERNELS_CACHE_DIR to another folder."
-        )
+        remedy = "Free some space, or set CLKERNELS_CACHE_DIR to another folder."
+        return BuildError(f"cannot prepare the run in {self.folder.parent}: {why}. {remedy}")
 
 
 @contextmanager

@@ -81,9 +81,8 @@ def record(
         if append or status:  # a run that was cut short replaces nothing
             programs = joined(earlier, programs)
         elif lost:
-            warnings.append(
-                f"{path} no longer has what was recorded as {lost}. --append would have kept it."
-            )
+            remedy = "--append would have kept it."
+            warnings.append(f"{path} no longer has what was recorded as {lost}. {remedy}")
         return RecordOutcome(status, save(path, programs), warnings)
 
 
@@ -106,10 +105,8 @@ def save(path: Path, programs: Programs) -> str:
     _check_replaceable(path)
     real, text = Path(os.path.realpath(path)), recording.dumps(programs)
     if len(text) > recording.MAX_SIZE:
-        raise BuildError(
-            f"{path} would pass the limit of {recording.MAX_SIZE >> 20} MiB. "
-            "Record fewer programs in it."
-        )
+        limit = f"{recording.MAX_SIZE >> 20} MiB"
+        raise BuildError(f"{path} would pass the limit of {limit}. Record fewer programs in it.")
     with Workspace() as workspace:
         staged = workspace.temporary_folder(real.parent) / real.name
         staged.write_text(text, encoding="ascii", newline="\n")
@@ -133,10 +130,8 @@ def _locked(path: Path) -> Iterator[None]:
         with lock:
             yield
     except filelock.Timeout:
-        raise BuildError(
-            f"cannot write {path}, as it stays locked. If no other `clkernels record` is running, "
-            f"delete {lock.lock_file}."
-        ) from None
+        remedy = f"If no other `clkernels record` is running, delete {lock.lock_file}."
+        raise BuildError(f"cannot write {path}, as it stays locked. {remedy}") from None
 
 
 def _check_replaceable(path: Path) -> None:
@@ -197,17 +192,14 @@ def _compare(
             continue
         # Libraries choose sizes by the device, so other launches are no sign of a stale file.
         for launch in sorted(program.launches - program.gpu_launches - known[key].launches):
-            warnings.append(
-                f"{path} lacks a launch of {launch.kernel}: {recording.describe(launch)}"
-            )
+            size = recording.describe(launch)
+            warnings.append(f"{path} lacks a launch of {launch.kernel}: {size}")
     if lacking:
         varying = list(_varying_texts(programs, known))
         remedy = "" if len(varying) == len(lacking) else f". Record it again, with `{options}`"
         listed = "".join(f"\n  {label}" for label in sorted(lacking))
-        raise BuildError(
-            f"{path} is stale{remedy}: it lacks these programs of this run:{listed}",
-            warnings + varying,
-        )
+        problem = f"{path} is stale{remedy}: it lacks these programs of this run:{listed}"
+        raise BuildError(problem, warnings + varying)
 
 
 def _varying_texts(new: Programs, known: Programs) -> Iterator[str]:
@@ -216,7 +208,5 @@ def _varying_texts(new: Programs, known: Programs) -> Iterator[str]:
         program = new[key]
         rivals = (one.text for one in known.values() if one.options == program.options)
         if any(is_reordering(program.text, text) for text in rivals):
-            yield (
-                f"{program.label(key)} is much like a program that was recorded before. "
-                f"{VARYING_TEXT}."
-            )
+            label = program.label(key)
+            yield f"{label} is much like a program that was recorded before. {VARYING_TEXT}."

@@ -161,9 +161,8 @@ def record_run(command: Command, profile: DeviceProfile | None, waiting: Waiting
             'driver may be unable to do. Install another, such as "setuptools-clkernels[pocl]".'
         )
     elif len(hosts) > 1:
-        warnings.append(
-            f"the command crashed while {hosts[0]} emulated the GPU, so it ran again on {hosts[-1]}"
-        )
+        crash = f"the command crashed while {hosts[0]} emulated the GPU"
+        warnings.append(f"{crash}, so it ran again on {hosts[-1]}")
     warnings += _own_binaries(reported)
     if not programs and not ending.status:
         warnings.append(NO_PROGRAM)
@@ -233,9 +232,8 @@ def _attempt(
     for clash in _values(reported, "name_clash"):
         raise ConfigError("--name", clash)
     if is_cut:
-        ending.warnings.append(
-            "a process was stopped while it reported a program or a launch, which is left out"
-        )
+        problem = "a process was stopped while it reported a program or a launch"
+        ending.warnings.append(f"{problem}, which is left out")
     for header in _values(reported, "header"):
         if not _is_own(Path(header), command, run.folder):
             ending.warnings.append(f"{header} is outside the project, and its text is recorded")

@@ -202,11 +202,8 @@ class ScratchCopy:
         if self._stays_a_link(path):
             target = _real(path)
             # The copy's own files, a device such as /dev/null and a temporary folder are no data.
-            is_data = not (
-                self._has_counterpart(target)
-                or target in self._shared
-                or target.parent == Path("/dev")
-            )
+            is_shared = target in self._shared or target.parent == Path("/dev")
+            is_data = not (is_shared or self._has_counterpart(target))
             if is_data:
                 self._protected.add(target)
             if self._may_link or not is_data or _is_environment(target):

@@ -57,9 +57,8 @@ def trace(command: Command, waiting: Callable[[], None] = lambda: None) -> Trace
         by_id[event["program"]] = _build(event, command)
     builds = list(by_id.values())
     for kernels, seconds in foreign:
-        builds.append(
-            Build(kernels, NOT_PYOPENCL, "it was not built through pyopencl", "-", seconds)
-        )
+        reason = "it was not built through pyopencl"
+        builds.append(Build(kernels, NOT_PYOPENCL, reason, "-", seconds))
     launches = [(one, by_id.get(one.event["of"]) if one.event else None) for one in compiled]
     return Trace(builds, launches, ending, list(filter(None, [cache_warning(), *ending.warnings])))
 

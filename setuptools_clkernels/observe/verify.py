@@ -126,7 +126,5 @@ class Verifier:
         times = f"{before:.2f} s without the {self.product}, and {after:.2f} s with it"
         if any(run.had_hits for run in runs):
             times = f"{before:.2f} s with what is installed, and {after:.2f} s with this pack"
-        programs = counted(len(builds), "program")
-        return (
-            f"Verified: {hits} of {programs} hit, and {compiled} compiled. Compiling took {times}."
-        )
+        outcome = f"{hits} of {counted(len(builds), 'program')} hit, and {compiled} compiled"
+        return f"Verified: {outcome}. Compiling took {times}."

@@ -30,10 +30,9 @@ def capture(source: str | bytes, options: Options) -> tuple[str, dict[str, Any],
     # The text of a declared program names its tree by a checksum, and the build has those files.
     sources = DiskSources.of_text(text, [] if MARK in text else folders)
     key = checked_key(sources, flags)
-    links = {
-        name: {_without_folder(spelling): header for spelling, header in found.items()}
-        for name, found in sources.links.items()
-    }
+    links = {}
+    for name, found in sources.links.items():
+        links[name] = {_without_folder(spelling): header for spelling, header in found.items()}
     texts = {name: without_paths(one) for name, one in sources.texts.items()}
     if sources_key(Sources([TEXT], texts, links), flags) != key:
         raise SourceError("its headers can't be told apart without their absolute paths")

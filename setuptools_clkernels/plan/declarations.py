@@ -46,10 +46,8 @@ class DeclaredProgram:
     def matrix(self) -> list[dict[str, str]]:
         """Return the defines of each variant."""
         defines = self.table.settings.defines
-        return [
-            dict(zip(defines, values, strict=True))
-            for values in itertools.product(*defines.values())
-        ]
+        combinations = itertools.product(*defines.values())
+        return [dict(zip(defines, values, strict=True)) for values in combinations]
 
     @cached_property
     def axes(self) -> list[str]:
@@ -100,20 +98,15 @@ def declarations(config: Config, *, strict: bool = True) -> Iterator[DeclaredPro
     for name, files in sorted(found.items()):
         table = config.programs.get(name) or ProgramTable(TABLE, config.defaults)
         # A file may be listed twice, to be compiled twice with other macros.
-        sources = [
-            path
-            for one in table.sources
-            for path in find(f"{table.key}.sources", [one], Path.is_file, strict)
-        ]
+        sources = []
+        for pattern in table.sources:
+            sources += find(f"{table.key}.sources", [pattern], Path.is_file, strict)
         rivals = [path for path in files if path not in sources]
         if sources:
             rivals.append(f"{table.key}.sources")
         if strict and len(rivals) > 1:
-            raise ConfigError(
-                f"{TABLE}.files",
-                f'two programs are named "{name}": {rivals[0]} and {rivals[1]}. '
-                "Rename one, or exclude it.",
-            )
+            problem = f'two programs are named "{name}": {rivals[0]} and {rivals[1]}'
+            raise ConfigError(f"{TABLE}.files", f"{problem}. Rename one, or exclude it.")
         if strict and not rivals:
             hint = suggest(name, (other for other in found if found[other])) or ". Give it sources."
             raise ConfigError(table.key, f'it has no sources, and files finds no "{name}"{hint}')

@@ -54,9 +54,8 @@ def add_declared(
 def add_recorded(plan: Plan, config: Config, program: Program, recorded: RecordedProgram) -> None:
     names = tuple(int_values(defines_of(recorded.options), config.defaults.dynamic_defines))
     if names and all(map(is_plain, recorded.options)):
-        plan.templates.append(
-            DynamicTemplate(program, names, recorded.options, sources=recorded.sources)
-        )
+        template = DynamicTemplate(program, names, recorded.options, sources=recorded.sources)
+        plan.templates.append(template)
 
 
 def unlisted_names(declared: DeclaredProgram, defines: Mapping[str, str]) -> tuple[str, ...]:
@@ -64,10 +63,7 @@ def unlisted_names(declared: DeclaredProgram, defines: Mapping[str, str]) -> tup
     names = [name for name in declared.table.settings.dynamic_defines if name not in defines]
     if not names:
         return ()
-    mentioned = {
-        *declared.dynamic_defines_in_files,
-        *words_used(" ".join(defines.values()), names),
-    }
+    mentioned = declared.dynamic_defines_in_files + words_used(" ".join(defines.values()), names)
     return tuple(name for name in names if name in mentioned)
 
 
@@ -121,7 +117,8 @@ def refusal(program: Program, names: Iterable[str], why: str) -> str:
 def _why_not_dynamic(texts: list[str], name: str) -> str | None:
     """Find the uses that would compile and mean something else. The compiler refuses the rest."""
     directives = [directive for text in texts for directive in scan(text)]
-    macros = {one.macro for one in directives if one.name == "define"}
+    definitions = [directive for directive in directives if directive.name == "define"]
+    macros = {definition.macro for definition in definitions}
     dependent_macros = macros_reaching(texts, [name])
     for word in sorted(_READING_WORDS & macros):
         return f"the program has a macro named {word}"
@@ -133,12 +130,10 @@ def _why_not_dynamic(texts: list[str], name: str) -> str | None:
         if directive.name not in _IGNORE_VALUES and uses_it(_DEFINED.sub("", directive.argument)):
             return f"a #{directive.name} needs its value"
 
-    stringifiers = [
-        directive.macro
-        for directive in directives
-        if directive.name == "define"
-        and re.search("(?<!#)#(?!#)", without_literals(directive.argument))
-    ]
+    stringifiers = []
+    for directive in definitions:
+        if re.search("(?<!#)#(?!#)", without_literals(directive.argument)):
+            stringifiers.append(directive.macro)
     code = without_literals("\n".join(map(code_of, texts)))
     code = re.sub(r"#\s*(define|undef|ifn?def)\s+\w+", "", code)  # these lines expand no such name
     for what, words in (

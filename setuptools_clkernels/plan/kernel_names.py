@@ -25,11 +25,8 @@ def check_kernel_names(
             keys += (key for _, key in declared.variants)
     for dotted, (named, keys) in users.items():
         known = {kernel for key in keys for kernel in compiled.get(key, ())}
-        texts = [
-            plan.programs[key].all_text + " ".join(plan.programs[key].options)
-            for key in keys
-            if key not in compiled
-        ]
+        uncompiled = [plan.programs[key] for key in keys if key not in compiled]
+        texts = [program.all_text + " ".join(program.options) for program in uncompiled]
         for kernel in sorted(named - known):
             # With no compiler, a name is surely wrong only if it is neither written nor pasted.
             if not any(

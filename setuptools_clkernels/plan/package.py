@@ -74,10 +74,9 @@ def on_disk(config: Config, pyproject: dict[str, Any]) -> Packages:
     if isinstance(listed, list):
         folders = dig(pyproject, "tool", "setuptools", "package-dir") or {}
         return Packages(project_name, listed, lambda name: _folder_of(root, name, folders))
-    found = {
-        ".".join(path.relative_to(root).parts).removeprefix("src."): path
-        for path in _packages_below(root, 3)
-    }
+    found = {}
+    for path in _packages_below(root, 3):
+        found[".".join(path.relative_to(root).parts).removeprefix("src.")] = path
     return Packages(project_name, list(found), found.__getitem__)
 
 
@@ -89,9 +88,8 @@ def _folder_of(root: Path, package: str, folders: dict[str, str]) -> Path:
     places += [root.joinpath(one, *below) for one in tops if one]
     existing = list(filter(Path.is_dir, places))
     if not existing:
-        raise ConfigError(
-            _KEY, f'found no folder for "{package}". Correct it, or build with --out.'
-        )
+        problem = f'found no folder for "{package}". Correct it, or build with --out.'
+        raise ConfigError(_KEY, problem)
     return next((folder for folder in existing if (folder / "__init__.py").exists()), existing[0])
 
 

@@ -14,9 +14,8 @@ def matches(root: Path, pattern: str) -> list[str]:
     """Return the paths that a pattern names, relative to `root`, without a build's own copies."""
     if os.path.lexists(root / pattern):
         return [PurePosixPath(os.path.normpath(pattern)).as_posix().replace(os.sep, "/")]
-    found = (
-        Path(os.path.normpath(path)) for path in glob.glob(pattern, root_dir=root, recursive=True)
-    )
+    globbed = glob.glob(pattern, root_dir=root, recursive=True)
+    found = [Path(os.path.normpath(path)) for path in globbed]
     return sorted({path.as_posix() for path in found if not _is_copy(root, path, pattern)})
 
 

@@ -21,6 +21,7 @@ from ..runtime.source.limits import traps, varying_words
 from ..runtime.source.tree import MARK
 from ..settings.config import Config, Launch
 from ..settings.pyproject import TABLE
+from ..settings.table import FEWER_VARIANTS
 from ..settings.targets import driver_of_target
 from . import dynamic, patterns, recording
 from .declarations import DeclaredProgram, declarations
@@ -39,11 +40,8 @@ def make_plan(config: Config, *, recordings_optional: bool = False) -> Plan:
     plan = Plan(list(declarations(config)))
     size = sum(len(one.assembled.text) * len(one.matrix()) for one in plan.declared)
     if size > MAX_TOTAL_SIZE:
-        raise ConfigError(
-            TABLE,
-            f"the variants' expanded size passes the limit of {MAX_TOTAL_SIZE >> 30} GiB. "
-            "List the usual values only: others still build from source.",
-        )
+        problem = f"the variants' expanded size passes the limit of {MAX_TOTAL_SIZE >> 30} GiB"
+        raise ConfigError(TABLE, f"{problem}. {FEWER_VARIANTS}")
     for declared in plan.declared:
         plan.warnings += _header_warnings(config, declared)
         for defines in declared.matrix():
@@ -169,10 +167,8 @@ def _share_launches(plan: Plan) -> None:
 
 def _header_warnings(config: Config, declared: DeclaredProgram) -> Iterator[str]:
     for where in declared.assembled.missing:
-        yield (
-            f"{where} was not found, so this will not compile unless the driver has it. "
-            "Check include-dirs."
-        )
+        effect = "so this will not compile unless the driver has it"
+        yield f"{where} was not found, {effect}. Check include-dirs."
     pyopencl = [os.path.realpath(folder) for folder in pyopencl_folders()]
     for path in declared.sources.paths.values():
         real = Path(os.path.realpath(path))

@@ -27,6 +27,7 @@ FORMAT = 1
 HOST = "host"
 MAX_SIZE = 256 << 20
 REMEDY = "Make it with `clkernels record`."
+_LAUNCH = re.compile(r"(local|global) ([1-9]\d*(?:x[1-9]\d*){0,2})( with offset)?")
 
 
 @dataclass(frozen=True)
@@ -102,9 +103,8 @@ def find(config: Config, *, optional: bool) -> list[Path]:
     root = config.root
     listed = patterns.existing(root, config.recordings) if optional else config.recordings
     advice = f"{REMEDY} `pip install -e .` works without it."
-    return [
-        root / path for path in patterns.find(root, f"{TABLE}.recordings", listed, advice=advice)
-    ]
+    found = patterns.find(root, f"{TABLE}.recordings", listed, advice=advice)
+    return [root / path for path in found]
 
 
 def is_recording(path: Path) -> bool:
@@ -135,9 +135,8 @@ def read(path: Path) -> Recording:
                 found.add(checked_key(recorded.sources, recorded.options), recorded)
             except SourceError as error:
                 found.unusable.append(recorded)
-                found.warnings.append(
-                    f"a program of {path} is left out, and will build from source: {error}"
-                )
+                warning = f"a program of {path} is left out, and will build from source: {error}"
+                found.warnings.append(warning)
         return found
     except OSError as error:
         raise BuildError(f"cannot read {path}: {error.strerror}. {REMEDY}") from None
@@ -185,9 +184,7 @@ def _launches(by_kernel: Mapping[str, Any]) -> frozenset[Launch]:
     launches = set()
     for kernel, described in by_kernel.items():
         for description in described:
-            match = re.fullmatch(
-                r"(local|global) ([1-9]\d*(?:x[1-9]\d*){0,2})( with offset)?", description
-            )
+            match = _LAUNCH.fullmatch(description)
             if not match or not kernel:
                 raise ValueError(f'"{description}" of "{kernel}" is not a launch')
             size = [int(extent) for extent in match[2].split("x")]

@@ -1,9 +1,9 @@
-"""Lists the keys of [tool.clkernels], each with its validator and its JSON schema."""
+"""Lists the keys of [tool.clkernels], and checks their values."""
 
 import re
 import shlex
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..errors import ConfigError
 from ..runtime.declared import spell
@@ -14,20 +14,8 @@ from ..runtime.wording import suggest
 from .config import EVERY_KERNEL, Launch
 from .targets import TARGET_NAMES, driver_of_target
 
-_MACRO = "[A-Za-z_][A-Za-z0-9_]*"
-_REQUIREMENT = r"images|(cl|cles)_\w+"
-
-
-class Kind(NamedTuple):
-    """Describes a kind of value, both to the parser and to editors."""
-
-    validate: Callable[[str, Any], Any]  # takes the dotted key and its value
-    schema: dict[str, Any]
-
-
-class Key(NamedTuple):
-    kind: Kind
-    description: str
+MACRO = "[A-Za-z_][A-Za-z0-9_]*"
+REQUIREMENT = r"images|(cl|cles)_\w+"
 
 
 def dotted(key: str, name: str) -> str:
@@ -54,7 +42,7 @@ def checked_targets(key: str, names: Iterable[str]) -> tuple[str, ...]:
 def checked_macros(key: str, value: object) -> tuple[str, ...]:
     """Return the names of macros, each once. `key` says where they came from."""
     for name in _listed(value):
-        if not (isinstance(name, str) and re.fullmatch(_MACRO, name)):
+        if not (isinstance(name, str) and re.fullmatch(MACRO, name)):
             raise _expected(key, 'the name of a macro alone, such as "NIMAGE"', name)
     return tuple(dict.fromkeys(_listed(value)))
 
@@ -91,9 +79,8 @@ def _strings(key: str, value: object) -> tuple[str, ...]:
         if not (isinstance(item, str) and item.strip()):
             raise _expected(key, "a list of strings, none of them empty", item)
         if not item.isprintable():
-            raise ConfigError(
-                key, f"{item!r} holds a control character. In paths, write / for a backslash."
-            )
+            problem = f"{item!r} holds a control character. In paths, write / for a backslash."
+            raise ConfigError(key, problem)
     return tuple(_listed(value))
 
 
@@ -132,12 +119,11 @@ def _commands(key: str, value: object) -> tuple[tuple[str, ...], ...]:
 def _requirements(key: str, value: object) -> tuple[str, ...]:
     items = _strings(key, value)
     for item in items:
-        if not re.fullmatch(_REQUIREMENT, item):
+        if not re.fullmatch(REQUIREMENT, item):
             usual = ["cl_khr_fp64", "cl_khr_fp16"]
             hint = suggest(item, ["images"]) or suggest(f"cl_khr_{item}", usual)
-            raise ConfigError(
-                key, f'"{item}" is neither "images" nor the name of an extension{hint}'
-            )
+            problem = f'"{item}" is neither "images" nor the name of an extension{hint}'
+            raise ConfigError(key, problem)
     return items
 
 
@@ -147,15 +133,12 @@ def _options(key: str, value: object) -> tuple[str, ...]:
         raise ConfigError(key, f"drivers mishandle -I paths. Move {folders[0]} to include-dirs.")
     for flag in flags:
         if not flag.startswith("-") or set(flag) & set("\"'\\") or flag in ("-D", "-U"):
-            raise ConfigError(
-                key,
-                f"{flag} is not an option that every driver reads alike. "
-                "Put a value with spaces or quotes in defines, and a folder in include-dirs.",
-            )
+            problem = f"{flag} is not an option that every driver reads alike"
+            remedy = "Put a value with spaces or quotes in defines, and a folder in include-dirs."
+            raise ConfigError(key, f"{problem}. {remedy}")
         if reads_files(flag):
-            raise ConfigError(
-                key, f"{flag} reads files that would not ship. Use sources or include-dirs."
-            )
+            problem = f"{flag} reads files that would not ship. Use sources or include-dirs."
+            raise ConfigError(key, problem)
     return tuple(flags)
 
 
@@ -167,9 +150,8 @@ def _defines(key: str, value: object) -> dict[str, tuple[str, ...]]:
         except UsageError as error:
             raise ConfigError(dotted(key, name), str(error)) from None
         if not defines[name]:
-            raise ConfigError(
-                dotted(key, name), "an empty list gives no variant. List a value, or remove it."
-            )
+            problem = "an empty list gives no variant. List a value, or remove it."
+            raise ConfigError(dotted(key, name), problem)
     return defines
 
 
@@ -185,80 +167,32 @@ def _local_sizes(key: str, value: object) -> tuple[Launch, ...]:
     return tuple(launches)
 
 
-def _one_or_list(item: dict[str, Any], **limits: int) -> dict[str, Any]:
-    return {"anyOf": [item, {"type": "array", "items": item, **limits}]}
-
-
-def _matching(pattern: str) -> dict[str, Any]:
-    return {"type": "string", "pattern": f"^({pattern})$"}
-
-
-def _target_pattern() -> str:
-    """Match the drivers' targets, with any model number: drivers accept more than they list."""
-    patterns = [re.sub(r"\d{2,}(?=[a-z]?$)", "[1-9][0-9]+", name) for name in TARGET_NAMES]
-    return "|".join(["none", *sorted(set(patterns))])
-
-
-_TEXTS = _one_or_list({"type": "string", "pattern": r"\S"})
-_EXTENT = {"type": "integer", "minimum": 1}
-_SIZE = _one_or_list(_EXTENT, minItems=1, maxItems=3)
-_SIZES = {"anyOf": [_EXTENT, {"type": "array", "items": _SIZE}]}
-_DEFINES = {
-    "type": "object",
-    "propertyNames": _matching(rf"{_MACRO}(\([A-Za-z0-9_,. ]*\))?"),
-    "additionalProperties": _one_or_list({"type": ["string", "number", "boolean"]}, minItems=1),
-}
-_BOOLEAN = Kind(_boolean, {"type": "boolean"})
-_PATHS = Kind(_paths, _TEXTS)
-
-PROJECT_KEYS = {
-    "package": Key(
-        Kind(_package, _matching(r"[^\W\d]\w*(\.[^\W\d]\w*)*")),
-        "The package that gets the bundle.",
-    ),
-    "record": Key(
-        Kind(_commands, _TEXTS), "Commands that the build runs, to compile what they build."
-    ),
-    "files": Key(_PATHS, "Patterns of kernel files. Each is one program, named by its stem."),
-    "exclude": Key(_PATHS, "Patterns of files that are not programs."),
-    "devices": Key(
-        Kind(_strings, _TEXTS), "Device types, or patterns of a platform's or a device's name."
-    ),
-    "targets": Key(
-        Kind(_targets, _one_or_list(_matching(_target_pattern()))),
-        "Families of machines to build for, besides the devices here.",
-    ),
-    "autoload": Key(_BOOLEAN, "Intercept as soon as pyopencl is imported."),
-    "require-binaries": Key(_BOOLEAN, "Fail, rather than warn, when a binary is missing."),
-    "verify": Key(_BOOLEAN, "Run the commands of `record` again, against the finished bundle."),
-    "timeout": Key(
-        Kind(_seconds, {"type": "number", "exclusiveMinimum": 0}),
-        "Seconds for one program on one device, and for one run of a recorded command.",
-    ),
-    "cubin": Key(_BOOLEAN, "Also ship machine code for NVIDIA's GPUs."),
-    "recordings": Key(_PATHS, "Patterns of files made by `clkernels record`."),
-    "prebuilt": Key(_PATHS, "Patterns of bundles made by `clkernels build --out`."),
-    "programs": Key(
-        Kind(checked_table, {"type": "object"}), "Programs by name, each with its own settings."
-    ),
+# Each key has a function that takes its dotted name and its value, and returns that checked.
+Keys = dict[str, Callable[[str, Any], Any]]
+PROJECT_KEYS: Keys = {
+    "package": _package,
+    "record": _commands,
+    "files": _paths,
+    "exclude": _paths,
+    "devices": _strings,
+    "targets": _targets,
+    "autoload": _boolean,
+    "require-binaries": _boolean,
+    "verify": _boolean,
+    "timeout": _seconds,
+    "cubin": _boolean,
+    "recordings": _paths,
+    "prebuilt": _paths,
+    "programs": checked_table,
 }
 # These stand in a program's table, or in the project's as defaults.
-SETTING_KEYS = {
-    "include-dirs": Key(_PATHS, "Folders to search for headers."),
-    "options": Key(Kind(_options, _TEXTS), "Compiler options."),
-    "defines": Key(Kind(_defines, _DEFINES), "Macros. A list gives a variant for each value."),
-    "dynamic-defines": Key(
-        Kind(checked_macros, _one_or_list(_matching(_MACRO))),
-        "Macros for which one binary serves any int value.",
-    ),
-    "local-sizes": Key(
-        Kind(_local_sizes, {"anyOf": [_SIZES, {"type": "object", "additionalProperties": _SIZES}]}),
-        "Launches to have machine code for: for every kernel, or by kernel.",
-    ),
-    "requires": Key(
-        Kind(_requirements, _one_or_list(_matching(_REQUIREMENT))),
-        'Extensions, or "images". A device that lacks one skips the program.',
-    ),
-    "jit": Key(_BOOLEAN, "If false, unlisted launches run generic code instead of compiling."),
+SETTING_KEYS: Keys = {
+    "include-dirs": _paths,
+    "options": _options,
+    "defines": _defines,
+    "dynamic-defines": checked_macros,
+    "local-sizes": _local_sizes,
+    "requires": _requirements,
+    "jit": _boolean,
 }
-PROGRAM_KEYS = {"sources": Key(_PATHS, "Files, joined in order.")}
+PROGRAM_KEYS: Keys = {"sources": _paths}

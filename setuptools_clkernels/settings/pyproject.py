@@ -1,5 +1,6 @@
 """Finds [tool.clkernels] in a project's pyproject.toml."""
 
+import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,11 @@ def read(root: Path) -> dict[str, Any]:
         about_escape = "'\\'" in str(error) or "hex value" in str(error)
         hint = ". Write paths with /, not a backslash." if about_escape else ""
         raise ConfigError(str(path), f"{error}{hint}") from None
+
+
+def load_schema(tool: str = "clkernels") -> Any:
+    """Return the table's JSON schema, for validate-pyproject."""
+    return json.loads((Path(__file__).parent.parent / "schema.json").read_bytes())
 
 
 def dig(document: object, *keys: str) -> Any:

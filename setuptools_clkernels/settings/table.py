@@ -1,7 +1,6 @@
 """Turns [tool.clkernels] into a Config."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,11 @@ from typing import Any
 from ..errors import ConfigError
 from ..runtime.wording import suggest
 from .config import Config, ProgramTable, Settings
-from .keys import PROGRAM_KEYS, PROJECT_KEYS, SETTING_KEYS, Key, checked_table, dotted
+from .keys import PROGRAM_KEYS, PROJECT_KEYS, SETTING_KEYS, Keys, checked_table, dotted
 from .pyproject import TABLE
 
 MAX_VARIANTS = 10_000
+FEWER_VARIANTS = "List the usual values only: others still build from source."
 
 
 def parse(table: object, root: Path) -> Config:
@@ -28,15 +28,12 @@ def parse(table: object, root: Path) -> Config:
     for program in (ProgramTable(TABLE, defaults), *programs.values()):
         count = math.prod(map(len, program.settings.defines.values()))
         if count > MAX_VARIANTS:
-            raise ConfigError(
-                program.key_of("defines"),
-                f"the matrix has {count:,} variants, over the limit of {MAX_VARIANTS:,}. "
-                "List the usual values only: others still build from source.",
-            )
+            problem = f"the matrix has {count:,} variants, over the limit of {MAX_VARIANTS:,}"
+            raise ConfigError(program.key_of("defines"), f"{problem}. {FEWER_VARIANTS}")
     return Config(root, defaults, programs, **values)
 
 
-def _validated(key: str, table: object, keys: Mapping[str, Key]) -> dict[str, Any]:
+def _validated(key: str, table: object, keys: Keys) -> dict[str, Any]:
     values = {}
     for name, value in checked_table(key, table).items():
         if name not in keys:
@@ -44,5 +41,5 @@ def _validated(key: str, table: object, keys: Mapping[str, Key]) -> dict[str, An
             if name in PROJECT_KEYS:
                 hint = f" (it belongs under [{TABLE}], above any program's table)"
             raise ConfigError(key, f'unknown key "{name}"{hint}')
-        values[name.replace("-", "_")] = keys[name].kind.validate(f"{key}.{name}", value)
+        values[name.replace("-", "_")] = keys[name](f"{key}.{name}", value)
     return values

@@ -13,8 +13,7 @@ from setuptools_clkernels import runtime
 from setuptools_clkernels.errors import ConfigError
 from setuptools_clkernels.runtime.origin import Code
 from setuptools_clkernels.settings import table as config
-from setuptools_clkernels.settings.pyproject import tomllib
-from setuptools_clkernels.settings.schema import load_schema
+from setuptools_clkernels.settings.pyproject import load_schema, tomllib
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 

@@ -2,16 +2,17 @@
 
 import json
 import re
+import sys
 
 import pytest
-from support import HEAD, KERNEL, ROOT, kernel
+from support import HEAD, KERNEL, ROOT, kernel, run
 
 from setuptools_clkernels import api, cli, packing
 from setuptools_clkernels.errors import Error
 from setuptools_clkernels.plan.kernel_names import check_kernel_names
 from setuptools_clkernels.plan.planner import make_plan
 from setuptools_clkernels.settings.config import Launch
-from setuptools_clkernels.settings.schema import load_schema
+from setuptools_clkernels.settings.pyproject import load_schema
 from setuptools_clkernels.settings.targets import TARGET_NAMES
 
 FILES = 'files = ["pkg/*.cl"]\n'
@@ -217,8 +218,8 @@ def test_a_mistyped_variable_is_named(project, name, monkeypatch, capsys):
 
 
 def test_the_schema_file_is_the_generated_one():
-    stored = json.loads((ROOT / "setuptools_clkernels/schema.json").read_text())
-    assert stored == load_schema(), "write it again, as settings/schema.py says"
+    generated = json.loads(run(sys.executable, ROOT / "scripts/schema.py").stdout)
+    assert load_schema() == generated, "write it again, as scripts/schema.py says"
 
 
 def test_the_schema_accepts_every_drivers_targets():

@@ -73,13 +73,9 @@ class build_clkernels(Command):
                 shutil.rmtree(old, ignore_errors=True)
         for old in self._autoload_files():
             old.unlink()
-        distribution = api.Distribution(
-            self.distribution.get_name(),
-            self.distribution.get_version(),
-            self._package(),
-            {path.relative_to(build_lib): path for path in files_in(build_lib)},
-            self._entry_points(),
-        )
+        name, version = self.distribution.get_name(), self.distribution.get_version()
+        files = {path.relative_to(build_lib): path for path in files_in(build_lib)}
+        distribution = api.Distribution(name, version, self._package(), files, self._entry_points())
         built = console.build(self.project, folder, api.Purpose.WHEEL, distribution)
         self.written = [(folder / name).relative_to(build_lib).as_posix() for name in built.files]
         if self.project.config.autoload:
@@ -143,9 +139,8 @@ class build_clkernels(Command):
         build_py: Any = self.get_finalized_command("build_py")
         # Some projects list "mypkg/sub", which setuptools happens to accept.
         names = [name.replace("/", ".") for name in build_py.packages or []]
-        return Packages(
-            self.distribution.get_name(), names, lambda name: Path(build_py.get_package_dir(name))
-        )
+        project_name = self.distribution.get_name()
+        return Packages(project_name, names, lambda name: Path(build_py.get_package_dir(name)))
 
     def _package(self) -> str:
         return self.project.package(self._packages())

@@ -10,6 +10,7 @@ from typing import Any
 
 from setuptools import Distribution
 from setuptools.command.egg_info import FileList
+from setuptools.discovery import ConfigDiscovery, FlatLayoutPackageFinder
 from setuptools.errors import CompileError
 
 from ... import api, console
@@ -17,7 +18,7 @@ from ...errors import Error
 from ...plan.folders import is_bundle
 from ...project import Project
 from ...runtime.api import FOLDER
-from . import discovery
+from ...settings.config import Config
 from .command import PROJECT, build_clkernels
 
 NAME = build_clkernels.__name__
@@ -35,7 +36,7 @@ def join_build(distribution: Distribution, root: Path, document: dict[str, Any])
     except Error as error:
         raise SystemExit(f"error: {error}") from None  # as setuptools ends on a failing command
     setattr(distribution, PROJECT, project)
-    discovery.pass_over_kernel_folders(distribution, project.config)
+    _pass_over_kernel_folders(distribution, project.config)
     look_up = distribution.get_command_class
 
     def get_command_class(command: str) -> Any:
@@ -48,6 +49,47 @@ def join_build(distribution: Distribution, root: Path, document: dict[str, Any])
         return type(found.__name__, (_EXTENSIONS[command](found),), {})
 
     distribution.get_command_class = get_command_class  # type: ignore[method-assign]
+
+
+def _pass_over_kernel_folders(distribution: Distribution, config: Config) -> None:
+    """Keep a top folder without Python from being taken for a second package of a flat layout.
+
+    https://github.com/pypa/setuptools/blob/v80.9.0/setuptools/discovery.py#L459
+    """
+
+    class Discovery(ConfigDiscovery):
+        def __call__(self, *args: Any, **kwargs: Any) -> None:
+            usual = FlatLayoutPackageFinder.DEFAULT_EXCLUDE
+            FlatLayoutPackageFinder.DEFAULT_EXCLUDE = (*usual, *_patterns(config, usual))
+            try:
+                super().__call__(*args, **kwargs)
+            finally:
+                FlatLayoutPackageFinder.DEFAULT_EXCLUDE = usual
+
+    parse_config_files = distribution.parse_config_files
+
+    def parse_with_our_discovery(*args: Any, **kwargs: Any) -> None:
+        # Only now, as setuptools sets its own after our hook has run.
+        distribution.set_defaults = Discovery(distribution)  # type: ignore[attr-defined]
+        parse_config_files(*args, **kwargs)
+
+    distribution.parse_config_files = parse_with_our_discovery  # type: ignore[method-assign]
+
+
+def _patterns(config: Config, usual: tuple[str, ...]) -> list[str]:
+    passed_over = {*usual, (config.package or "").partition(".")[0]}
+    names = set(filter(str.isidentifier, os.listdir(config.root))) - passed_over
+    without_python = [name for name in names if not _has_python(config.root / name)]
+    return without_python + [f"{name}.*" for name in without_python]
+
+
+def _has_python(folder: Path) -> bool:
+    for parent, children, files in os.walk(folder):
+        if is_bundle(Path(parent)):
+            children.clear()
+        elif any(name.endswith((".py", ".pyi", ".pyx")) for name in files):
+            return True
+    return False
 
 
 def _is_generated(folder: str) -> bool:
@@ -82,9 +124,7 @@ def _extend_build_py(base: Any) -> type:
         def finalize_options(self) -> None:
             super().finalize_options()
             found: list[str] = self.packages or []  # type: ignore[has-type]
-            self.packages = [
-                name for name in found if not _is_generated(self.get_package_dir(name))
-            ]
+            self.packages = [one for one in found if not _is_generated(self.get_package_dir(one))]
 
         def run(self) -> None:
             super().run()
@@ -115,11 +155,9 @@ def _extend_egg_info(base: Any) -> type:
             super().find_sources()
             needed = _prebuilt_files(self.distribution)
             files = self.filelist.files
-            files[:] = [
-                file
-                for file in files
-                if FOLDER not in Path(file).parts or Path(file).absolute() in needed
-            ]
+            for file in [file for file in files if FOLDER in Path(file).parts]:
+                if Path(file).absolute() not in needed:
+                    files.remove(file)
 
     return EggInfo
 
@@ -189,9 +227,8 @@ def _check_whole(wheel: Path, expected: Collection[str]) -> None:
     lacking = sorted(set(expected) - names)
     if lacking:
         wheel.unlink()
-        raise CompileError(
-            f"the wheel lacks {lacking[0]}. Did another build of this project run at the same time?"
-        )
+        cause = "Did another build of this project run at the same time?"
+        raise CompileError(f"the wheel lacks {lacking[0]}. {cause}")
 
 
 _EXTENSIONS = {

@@ -64,9 +64,8 @@ class OnDevice(Compiler):
         """Call `function` in a worker, with a context on the device and the program's options."""
         write_source(job, program)
         work = Call(function, options=program.options, **more)
-        return job.call(
-            self.opening, work, variables=self.variables, watch=watch, python=self.device.python
-        )
+        python = self.device.python
+        return job.call(self.opening, work, variables=self.variables, watch=watch, python=python)
 
     def trial(self, job: Job, program: Program, kernels: list[Kernel], binary: bytes) -> list[str]:
         """Compare a binary's kernels with source's. Return warnings, or raise JobFailed."""
@@ -81,19 +80,17 @@ class OnDevice(Compiler):
             if ours != theirs and aspect in _ESSENTIAL:
                 raise JobFailed(f"loaded from the driver's binary, the kernels lose their {words}")
             if ours != theirs and aspect not in self.may_differ:
-                warnings.append(
-                    f"a query of the kernels' {words} gives {ours} from the binary, "
-                    f"and {theirs} from source"
-                )
+                answers = f"{ours} from the binary, and {theirs} from source"
+                warnings.append(f"a query of the kernels' {words} gives {answers}")
         return warnings
 
     def load(self, job: Job, binary: bytes, options: Sequence[str]) -> list[Kernel]:
         """Return the kernels that a process with an empty cache gets from a binary."""
         (job.folder / EXPORT).write_bytes(binary)
         work, cache = Call(opencl_worker.trial, options=options), f"trial-{checksum(binary)[:8]}"
-        device = self.device
+        opening, variables = self.device.opening(), self.device.variables
         kernels = job.call(
-            device.opening(), work, cache=cache, variables=device.variables, python=device.python
+            opening, work, cache=cache, variables=variables, python=self.device.python
         )
         return list(kernels)
 

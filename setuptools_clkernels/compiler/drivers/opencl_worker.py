@@ -6,15 +6,12 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...runtime.drivers import describe, identify, prepare
 from ...runtime.drivers.base import Identity
 from ...runtime.drivers.pocl import library as pocl_library
-from ..process.worker import EXPORT, SOURCE, DoesNotCompile, Kernel, enter_job_folder
-
-if TYPE_CHECKING:
-    import pyopencl as cl
+from ..process.worker import EXPORT, SOURCE, DoesNotCompile, Kernel, cl, enter_job_folder
 
 DEVICE_TYPES = ("cpu", "gpu", "accelerator", "custom")
 # The queries of a kernel that tell of the device.
@@ -23,8 +20,6 @@ KERNEL_QUERIES = ("WORK_GROUP_SIZE", "PREFERRED_WORK_GROUP_SIZE_MULTIPLE")
 
 def open_devices() -> list[cl.Device]:
     """Start the drivers, and return the devices that work."""
-    import pyopencl as cl
-
     found = []
     with suppress(cl.Error):  # no platform at all
         for platform in cl.get_platforms():
@@ -38,8 +33,6 @@ def open_devices() -> list[cl.Device]:
 
 def open_context(identity: Identity) -> cl.Context:
     """Open a context of one device. In one of several, PoCL mixes up whose binary is whose."""
-    import pyopencl as cl
-
     # Load the drivers, whose paths may be relative. To sort them, the ICD loader would start them.
     os.environ["OCL_ICD_PLATFORM_SORT"] = "none"
     cl.get_platforms()
@@ -54,8 +47,6 @@ def open_context(identity: Identity) -> cl.Context:
 
 
 def list_devices(devices: Sequence[cl.Device]) -> list[dict[str, Any]]:
-    import pyopencl as cl
-
     types = {name: getattr(cl.device_type, name.upper()) for name in DEVICE_TYPES}
     return [
         {
@@ -70,8 +61,6 @@ def list_devices(devices: Sequence[cl.Device]) -> list[dict[str, Any]]:
 
 
 def build(context: cl.Context, options: Sequence[str]) -> cl.Program:
-    import pyopencl as cl
-
     program = cl.Program(context, Path(SOURCE).read_text(encoding="utf-8"))
     try:
         return program.build(options)  # type: ignore[no-any-return]
@@ -84,16 +73,12 @@ def build(context: cl.Context, options: Sequence[str]) -> cl.Program:
 
 
 def _log(program: cl.Program) -> str:
-    import pyopencl as cl
-
     log = program.get_build_info(program.devices[0], cl.program_build_info.LOG)  # type: ignore[no-untyped-call]
     return str(log).strip()
 
 
 def kernels_of(program: cl.Program, options: Sequence[str]) -> list[Kernel]:
     """Return all that a caller can ask of each kernel."""
-    import pyopencl as cl
-
     try:
         kernels = program.all_kernels()
     except cl.Error:  # Intel's way of saying that there are none
@@ -104,8 +89,6 @@ def kernels_of(program: cl.Program, options: Sequence[str]) -> list[Kernel]:
 
 
 def _describe_kernel(kernel: cl.Kernel, device: cl.Device, has_argument_info: bool) -> Kernel:
-    import pyopencl as cl
-
     def of_arguments(query: int) -> list[object]:
         """Query each argument. OpenCL promises a value only under -cl-kernel-arg-info."""
         if not has_argument_info:
@@ -113,12 +96,8 @@ def _describe_kernel(kernel: cl.Kernel, device: cl.Device, has_argument_info: bo
         return [_query(kernel.get_arg_info, index, query) for index in range(kernel.num_args)]
 
     group, argument = cl.kernel_work_group_info, cl.kernel_arg_info
-    qualities = (
-        argument.TYPE_NAME,
-        argument.ADDRESS_QUALIFIER,
-        argument.ACCESS_QUALIFIER,
-        argument.TYPE_QUALIFIER,
-    )
+    qualifiers = (argument.ADDRESS_QUALIFIER, argument.ACCESS_QUALIFIER, argument.TYPE_QUALIFIER)
+    qualities = (argument.TYPE_NAME, *qualifiers)
     return {
         "name": kernel.function_name,
         "arguments": of_arguments(argument.NAME),
@@ -135,8 +114,6 @@ def _describe_kernel(kernel: cl.Kernel, device: cl.Device, has_argument_info: bo
 
 
 def _query(ask: Callable[..., object], *question: object) -> object:
-    import pyopencl as cl
-
     try:
         return ask(*question)
     except (cl.Error, UnicodeError):  # Oclgrind's attributes may be any bytes
@@ -157,15 +134,12 @@ def export(context: cl.Context, options: Sequence[str]) -> list[Kernel]:
 
 def trial(context: cl.Context, options: Sequence[str]) -> list[Kernel]:
     """Load the exported binary, and release it again, as some faults show only then."""
-    import pyopencl as cl
-
     program = cl.Program(context, context.devices, [Path(EXPORT).read_bytes()])
     return kernels_of(program.build(options), options)
 
 
 def device_profile(context: cl.Context, options: Sequence[str]) -> dict[str, dict[str, object]]:
     """Return the device profile: every query of the platform, the device and a small kernel."""
-    import pyopencl as cl
 
     def ask_all(ask: Callable[[Any], object], queries: type) -> dict[str, object]:
         names = sorted(filter(str.isupper, vars(queries)))
@@ -182,9 +156,8 @@ def device_profile(context: cl.Context, options: Sequence[str]) -> dict[str, dic
 
     device = context.devices[0]
     (kernel,) = build(context, options).all_kernels()
-    of_kernel = ask_all(
-        lambda query: kernel.get_work_group_info(query, device), cl.kernel_work_group_info
-    )
+    queries = cl.kernel_work_group_info
+    of_kernel = ask_all(lambda query: kernel.get_work_group_info(query, device), queries)
     return {
         "platform": ask_all(device.platform.get_info, cl.platform_info),
         "device": ask_all(device.get_info, cl.device_info),

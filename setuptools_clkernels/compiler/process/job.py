@@ -60,11 +60,8 @@ class Call:
     """Names a function that a worker is to call, with arguments that JSON can hold."""
 
     def __init__(self, function: Callable[..., Any], **arguments: Any) -> None:
-        self.request = {
-            "module": function.__module__,
-            "function": function.__name__,
-            "arguments": arguments,
-        }
+        self.module, self.function = function.__module__, function.__name__
+        self.arguments = arguments
 
 
 def clean_environment() -> dict[str, str]:
@@ -114,16 +111,13 @@ class Job:
         reply, private = self.folder / REPLY, self.folder / cache
         private.mkdir(exist_ok=True)
         reply.unlink(missing_ok=True)
-        request = json.dumps([opening.request, work.request])
+        request = json.dumps([vars(opening), vars(work)])
         (self.folder / REQUEST).write_text(request, encoding="ascii")
-        variables = {
-            **dict.fromkeys(("XDG_CACHE_HOME", "POCL_CACHE_DIR", "TMPDIR"), str(private)),
-            **_WORKER_VARIABLES,
-            **variables,
-        }
+        folders = dict.fromkeys(("XDG_CACHE_HOME", "POCL_CACHE_DIR", "TMPDIR"), str(private))
+        variables = {**folders, **_WORKER_VARIABLES, **variables}
         python = python or [*self.workspace.launcher, sys.executable]
         command = [*python, "-c", _BOOT, str(self.folder), *_search_path()]
-        self._run(command, "the worker", variables, watch, None, str(work.request["function"]))
+        self._run(command, "the worker", variables, watch, None, work.function)
         try:
             ((outcome, value),) = json.loads(reply.read_text(encoding="ascii")).items()
         except (OSError, ValueError, AttributeError):

@@ -5,18 +5,33 @@ request has two calls. The first opens something, such as a device, and the seco
 first argument.
 """
 
+# mypy: implicit-reexport
+
 import importlib
 import json
 import os
 import sys
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 REQUEST, REPLY = "request.json", "reply.json"
 SOURCE, EXPORT = "source.txt", "export.bin"  # a program's text and its binary
 
 Kernel = dict[str, Any]  # what the compiler reported of one kernel
+
+
+class _Pyopencl:
+    """Imports pyopencl on first use. The build imports workers' modules, but must not load it."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module("pyopencl"), name)
+
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+else:
+    cl = _Pyopencl()
 
 
 class DoesNotCompile(Exception):

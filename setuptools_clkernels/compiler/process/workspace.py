@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import Any
 
 from ...errors import BuildError
@@ -41,21 +42,16 @@ class Workspace:
         self.is_cancelled = False
 
     def __enter__(self) -> Workspace:
+        command = [sys.executable, "-I", "-S", cleanup.__file__, *sys.path]
         self._cleanup = subprocess.Popen(
-            [sys.executable, "-I", "-S", cleanup.__file__, *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            **APART,
+            command, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, bufsize=0, **APART
         )
         try:
             self.scratch = self.temporary_folder()
         except OSError as error:
             self.__exit__()
-            raise BuildError(
-                f"cannot make a temporary folder ({error}). Free some space, or set TMPDIR."
-            ) from None
+            remedy = "Free some space, or set TMPDIR."
+            raise BuildError(f"cannot make a temporary folder ({error}). {remedy}") from None
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -93,15 +89,8 @@ class Workspace:
             if self.is_cancelled:
                 raise Cancelled
             try:
-                child = subprocess.Popen(
-                    command,
-                    env=environment,
-                    cwd=cwd,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    **APART,
-                )
+                streams: dict[str, Any] = {"stdin": DEVNULL, "stdout": output, "stderr": output}
+                child = subprocess.Popen(command, env=environment, cwd=cwd, **streams, **APART)
             except OSError as error:
                 raise BuildError(f"cannot run {command[0]}: {error.strerror}") from None
             group = cleanup.Group(child.pid)

@@ -91,11 +91,9 @@ def _hosts(devices: Sequence[cl.Device]) -> list[_Host]:
     # method "cbs", which PoCL has had since 4.0: https://github.com/pocl/pocl/pull/1169
     pocls.sort(key=lambda device: device.driver_version.startswith("5."))
     with_cbs = [one for one in pocls if not one.driver_version.startswith(("1.", "3."))]
-    hosts = [
-        *(_Host(device, is_pocl=True) for device in pocls),
-        *(_Host(device, is_pocl=True, method="cbs") for device in with_cbs),
-        *(_Host(device) for device in devices if device not in pocls),
-    ]
+    hosts = [_Host(device, is_pocl=True) for device in pocls]
+    hosts += [_Host(device, is_pocl=True, method="cbs") for device in with_cbs]
+    hosts += [_Host(device) for device in devices if device not in pocls]
     first_of_each: dict[str, _Host] = {}
     for host in hosts:
         first_of_each.setdefault(host.name, host)
@@ -182,11 +180,8 @@ def _proxy_for(real: Any) -> Any:
 
 def _answer_as(kind: Any, queries: type, described: Mapping[str, Any]) -> None:
     """Replace `get_info`, and the properties, which are bound to the old one."""
-    answers = {
-        getattr(queries, name): answer
-        for name, answer in described.items()
-        if hasattr(queries, name)
-    }
+    known = [name for name in described if hasattr(queries, name)]
+    answers = {getattr(queries, name): described[name] for name in known}
     ask = kind.get_info
 
     def get_info(self: object, param: int) -> object:
@@ -194,16 +189,14 @@ def _answer_as(kind: Any, queries: type, described: Mapping[str, Any]) -> None:
             return ask(self, param)
         answer = answers[param]
         if isinstance(answer, list):
-            return [
-                cl._cl.NameVersion(**item) if isinstance(item, dict) else item for item in answer
-            ]
+            return [cl._cl.NameVersion(**one) if isinstance(one, dict) else one for one in answer]
         return answer
 
     def as_property(param: int) -> Callable[[object], object]:
         return lambda self: get_info(self, param)
 
     kind.get_info = get_info
-    for name in filter(lambda name: hasattr(queries, name), described):
+    for name in known:
         setattr(kind, name.lower(), property(as_property(getattr(queries, name))))
 
 

@@ -10,6 +10,7 @@ import pyopencl as cl
 
 from ...runtime import drivers
 from ...runtime.patches import programs
+from ...runtime.patches.launches import sizes_of
 from ...settings.targets import family_of
 from . import events
 
@@ -22,23 +23,12 @@ def watch_launches(launched: Callable[[cl.Kernel, Launch, tuple[int, ...], float
     """Call `launched` with each kernel, its launch, its global size and the time of the call."""
     enqueue: Any = cl.enqueue_nd_range_kernel
 
-    def watched_enqueue(
-        queue: Any,
-        kernel: Any,
-        global_work_size: Any,
-        local_work_size: Any,
-        global_work_offset: Any = None,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
+    def watched_enqueue(queue: Any, kernel: Any, *args: Any, **kwargs: Any) -> Any:
         started = time.time()
-        event = enqueue(
-            queue, kernel, global_work_size, local_work_size, global_work_offset, *args, **kwargs
-        )
-        if all(global_work_size):
-            size = tuple(map(int, global_work_size))
-            local = () if local_work_size is None else tuple(map(int, local_work_size))
-            has_offset = global_work_offset is not None and any(global_work_offset)
+        event = enqueue(queue, kernel, *args, **kwargs)
+        grid, group, has_offset = sizes_of(queue, kernel, *args, **kwargs)
+        size, local = tuple(map(int, grid)), tuple(map(int, group))
+        if all(size):
             # The global size matters only where the driver chooses the local size from it.
             chosen_from = () if local and all(local) else size
             launched(kernel, (kernel.function_name, local, chosen_from, has_offset), size, started)

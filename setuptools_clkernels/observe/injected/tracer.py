@@ -134,10 +134,8 @@ def _obstacle(program: cl.Program, is_for_all: bool) -> tuple[str, str] | None:
     if not programs.is_untouched(program):
         return "this Program was built or compiled before", "make a new Program for each build"
     if not is_for_all:
-        return (
-            "it is built for only some of its context's devices",
-            "build for a context that has just those devices",
-        )
+        remedy = "build for a context that has just those devices"
+        return "it is built for only some of its context's devices", remedy
     return None
 
 
@@ -163,11 +161,8 @@ def _callers() -> list[str]:
 
 def _caller() -> str:
     """Return the innermost line of the user's own code, or else the line that called pyopencl."""
-    folders = [
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-        *map(sysconfig.get_path, ("stdlib", "scripts")),
-    ]
+    folders = [*site.getsitepackages(), site.getusersitepackages()]
+    folders += map(sysconfig.get_path, ("stdlib", "scripts"))
     installed = ("<frozen", *(os.path.join(folder, "") for folder in folders))
     lines = _callers()
     own = [line for line in lines if not line.startswith(installed) and "site-packages" not in line]

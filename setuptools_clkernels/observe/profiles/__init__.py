@@ -146,9 +146,8 @@ def _has_type_of(value: object, example: object) -> bool:
     if isinstance(value, list) and isinstance(example, list):
         return not example or all(_has_type_of(item, example[0]) for item in value)
     if isinstance(value, dict) and isinstance(example, dict):
-        return value.keys() == example.keys() and all(
-            _has_type_of(value[key], example[key]) for key in example
-        )
+        has_keys = value.keys() == example.keys()
+        return has_keys and all(_has_type_of(value[key], example[key]) for key in example)
     if isinstance(value, int) and isinstance(example, int):
         return value >= 0
     return isinstance(value, str) and isinstance(example, str)

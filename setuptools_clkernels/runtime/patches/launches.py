@@ -42,7 +42,7 @@ def _require_known_shape(enqueue: Any) -> None:
         names = inspect.getfullargspec(enqueue).args
     else:  # a function in C has its signature in its docstring
         names = re.findall(r"(\w+): ", (enqueue.__doc__ or "").partition("\n")[0])
-    for position, name in enumerate(inspect.getfullargspec(_sizes_of).args):
+    for position, name in enumerate(inspect.getfullargspec(sizes_of).args):
         if name in names and names.index(name) != position:
             raise Refused(f"this pyopencl's {_ENQUEUE} takes {name} in another place")
     if not cl.Kernel.__dictoffset__:
@@ -59,7 +59,7 @@ def _with_checks(plain: Callable[..., Any], finders: list[Any]) -> Callable[...,
                 kernel._clkernels_checks = [(one, name) for find in finders for one in find(handle)]
             checks = kernel._clkernels_checks
             if checks:
-                launch = _sizes_of(*args, **kwargs)
+                launch = sizes_of(*args, **kwargs)
         except (AttributeError, KeyError, TypeError):
             checks = []  # pyopencl will say what is wrong with the arguments
         rechecks = []
@@ -76,7 +76,7 @@ def _with_checks(plain: Callable[..., Any], finders: list[Any]) -> Callable[...,
     return enqueue
 
 
-def _sizes_of(
+def sizes_of(
     queue: Any,
     kernel: Any,
     global_work_size: Any,

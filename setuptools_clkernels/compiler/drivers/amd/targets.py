@@ -118,12 +118,9 @@ class OfflineDevice(Compiler):
             prelude += "#undef __IMAGE_SUPPORT__\n#define __IMAGE_SUPPORT__ 1\n"
         with _refusing(self.unknown, program, prelude) as guarded:
             write_source(job, guarded)
-            return job.call(
-                Call(worker.open_context, name=target.name),
-                Call(function, options=program.options),
-                variables=self.runtime.variables,
-                python=self.runtime.python,
-            )
+            opening = Call(worker.open_context, name=target.name)
+            work, runtime = Call(function, options=program.options), self.runtime
+            return job.call(opening, work, variables=runtime.variables, python=runtime.python)
 
 
 class OnCard(OnDevice):
@@ -175,9 +172,8 @@ class AmdToolchain(Toolchain):
         groups = [PROCESSORS if name == AmdGpu.family else [name] for name in names]
         processors = list(dict.fromkeys(processor for group in groups for processor in group))
         for processor in processors:
-            usual = [
-                processor + mode for mode in _USUAL_MODES if processor + mode in runtime.devices
-            ]
+            in_usual_modes = [processor + mode for mode in _USUAL_MODES]
+            usual = [name for name in in_usual_modes if name in runtime.devices]
             if usual:
                 # The first gives a card's very code. The second is for cards in other modes.
                 yield OfflineDevice(config, runtime, usual[0])

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ....runtime.drivers.amd import AmdGpu
 from ....runtime.manifest import checksum
+from ...process.worker import cl
 from .. import opencl_worker
-
-if TYPE_CHECKING:
-    import pyopencl as cl
 
 # https://github.com/ROCm/clr/blob/rocm-6.2.2/opencl/amdocl/cl_context.cpp
 CL_CONTEXT_OFFLINE_DEVICES_AMD = 0x403F
@@ -18,8 +16,6 @@ CL_CONTEXT_OFFLINE_DEVICES_AMD = 0x403F
 
 def open_devices() -> dict[str, cl.Device]:
     """Return all the devices that the runtime can compile for, by name. There may be none."""
-    import pyopencl as cl
-
     try:
         platforms = [platform for platform in cl.get_platforms() if platform.name == AmdGpu.name]
     except cl.Error:  # which is how the ICD loader says that it has no platform
@@ -58,8 +54,6 @@ def describe_runtime(devices: dict[str, cl.Device]) -> dict[str, Any] | None:
 
 def _offline_context(platform: cl.Platform, function: str, *devices: object) -> cl.Context:
     """Call the ICD loader that pyopencl links to, as PyPI's pyopencl refuses the property."""
-    import pyopencl as cl
-
     create = getattr(ctypes.CDLL(cl._cl.__file__), function)
     create.restype = ctypes.c_void_p
     properties = (ctypes.c_ssize_t * 5)(

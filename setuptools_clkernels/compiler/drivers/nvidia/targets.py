@@ -33,21 +33,13 @@ REMEDY = (
     f"To use a copy of your own, set {VARIABLE} to its path."
 )
 # Every card from sm_50 on has these, which a program's `requires` may name.
-EXTENSIONS = [
-    "cl_khr_3d_image_writes",
-    "cl_khr_byte_addressable_store",
-    "cl_khr_fp64",
-    "cl_khr_global_int32_base_atomics",
-    "cl_khr_global_int32_extended_atomics",
-    "cl_khr_int64_base_atomics",
-    "cl_khr_int64_extended_atomics",
-    "cl_khr_local_int32_base_atomics",
-    "cl_khr_local_int32_extended_atomics",
-    "cl_nv_compiler_options",
-    "cl_nv_device_attribute_query",
-    "cl_nv_pragma_unroll",
-    "images",
-]
+EXTENSIONS = """
+    cl_khr_3d_image_writes cl_khr_byte_addressable_store cl_khr_fp64
+    cl_khr_global_int32_base_atomics cl_khr_global_int32_extended_atomics cl_khr_int64_base_atomics
+    cl_khr_int64_extended_atomics cl_khr_local_int32_base_atomics
+    cl_khr_local_int32_extended_atomics cl_nv_compiler_options cl_nv_device_attribute_query
+    cl_nv_pragma_unroll images
+""".split()  # noqa: SIM905 - as a driver lists them
 # No older driver was seen to take a cubin. This one runs the code of any ptxas up to CUDA 13.x.
 _OLDEST_DRIVER_FOR_CUBINS, _NEWEST_CUDA = 580, 13
 # The driver that came with each version of PTX, for a library whose file name doesn't say.
@@ -195,9 +187,8 @@ class ForTarget(Compiler):
         self.target = Target(self.name, "NVIDIA CUDA", identity, EXTENSIONS)
 
     def extra_cache_key(self, program: Program) -> object:
-        return [
-            ptxas.fingerprint(str(tool)) for tool in (self.library.path, self.assembler) if tool
-        ]
+        tools = (self.library.path, self.assembler)
+        return [ptxas.fingerprint(str(tool)) for tool in tools if tool]
 
     def check(self, job: Job, program: Program) -> tuple[list[Kernel], str]:
         ptx, log = self._ptx(job, program)
@@ -243,11 +234,8 @@ def _check_functions_are_defined(ptx: bytes) -> None:
     """Raise DoesNotCompile if one isn't. The library leaves this to ptxas, which may not run."""
     found = _FUNCTION.findall(ptx.decode(errors="replace"))
     undefined = {name for name, _ in found} - {name for name, end in found if end == "{"}
-    errors = [
-        f"error: the function {name} is called but never defined"
-        for name in sorted(undefined)
-        if not _DRIVERS_FUNCTION.fullmatch(name)
-    ]
+    names = [name for name in sorted(undefined) if not _DRIVERS_FUNCTION.fullmatch(name)]
+    errors = [f"error: the function {name} is called but never defined" for name in names]
     if errors:
         raise DoesNotCompile("\n".join(errors))
 

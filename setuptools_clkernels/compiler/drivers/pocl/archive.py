@@ -55,10 +55,9 @@ def with_preferred_multiples(archive: Archive, multiples: Mapping[str, int]) -> 
     """Put in each kernel's preferred multiple. PoCL 7 writes 0 if it has a __local array."""
     if archive.format < 11:
         return archive
-    kernels = {
-        name: (_with_preferred_multiple(metadata, multiples[name]), files)
-        for name, (metadata, files) in archive.kernels.items()
-    }
+    kernels = {}
+    for name, (metadata, files) in archive.kernels.items():
+        kernels[name] = _with_preferred_multiple(metadata, multiples[name]), files
     return archive._replace(kernels=kernels)
 
 

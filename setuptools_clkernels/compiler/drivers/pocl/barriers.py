@@ -14,14 +14,11 @@ from ....runtime.source.directives import words_used
 
 _WAITS, _READS = "clkernels-waits.", "clkernels-reads-{}."
 _BARRIERS = ("barrier", "work_group_barrier", "sub_group_barrier")
-_COLLECTIVES = [
-    "_".join(filter(None, parts))
-    for parts in itertools.product(
-        ("work_group", "sub_group"),
-        ("all", "any", "broadcast", "reduce", "scan_inclusive", "scan_exclusive"),
-        ("", "add", "min", "max"),
-    )
-]
+_GROUPS = ("work_group_", "sub_group_")
+_ACTIONS = ("all", "any", "broadcast", "reduce", "scan_inclusive", "scan_exclusive")
+_COLLECTIVES = list(
+    map("".join, itertools.product(_GROUPS, _ACTIONS, ("", "_add", "_min", "_max")))
+)
 
 
 def probe(program: Program) -> Program:

@@ -65,19 +65,16 @@ class _Watch:
         if len(libraries) != self._count:
             self._count, self._since = len(libraries), now
         done = {(name[:40], shape) for name, shape in libraries}  # PoCL shortens long names
-        left = [
-            name
-            for name in kernels
-            if any((name[:40], shape) not in done for shape in [GENERIC, *shapes[name]])
-        ]
+        left = []
+        for name in kernels:
+            if any((name[:40], shape) not in done for shape in [GENERIC, *shapes[name]]):
+                left.append(name)
         self._job.activity = f"kernel {left[0]}" if left else ""
         is_slow = self._seconds is not None and now - self._since > self._seconds
         if is_slow and left and left[0] not in self._launched:
-            raise SlowKernel(
-                f"generic code for the kernel {left[0]}, which was never launched, took over "
-                f"{self._seconds:g} s of CPU time. That is a tenth of the timeout, which you can "
-                "raise."
-            )
+            slow = f"generic code for the kernel {left[0]}, which was never launched"
+            limit = "That is a tenth of the timeout, which you can raise."
+            raise SlowKernel(f"{slow}, took over {self._seconds:g} s of CPU time. {limit}")
 
 
 def _cpu_seconds(pid: int) -> float:
@@ -132,9 +129,8 @@ class PoCL(OnDevice):
             if not self.keeps_ir(with_jit):
                 raise SlowKernel(f"it gets no binary for this target: {slow}") from None
             compiled = self._compile(job, with_jit)
-            warning = (
-                f"it keeps its IR, so a launch that was not recorded compiles at first use: {slow}"
-            )
+            effect = "a launch that was not recorded compiles at first use"
+            warning = f"it keeps its IR, so {effect}: {slow}"
             return replace(compiled, warnings=[*compiled.warnings, warning])
         finally:
             job.activity = ""
@@ -162,12 +158,10 @@ class PoCL(OnDevice):
         if not passes[-1]["kernels"]:
             raise JobFailed("the driver can't read back its own IR")
         for kernel in kernels:
-            kernel["launches"] = [
-                shape for done in passes for shape in done["made"][kernel["name"]]
-            ]
-        warnings = shapes.warnings + [
-            f"no machine code for {one}" for one in passes[0]["refused"] if program.declared
-        ]
+            name = kernel["name"]
+            kernel["launches"] = [shape for done in passes for shape in done["made"][name]]
+        refused = passes[0]["refused"] if program.declared else []
+        warnings = shapes.warnings + [f"no machine code for {one}" for one in refused]
         try:
             release = self.device.identity["driver version"]
             if not is_tested(release):
@@ -183,9 +177,8 @@ class PoCL(OnDevice):
                 warnings.append(f"it keeps its IR and jit = false has no effect, as {cause}")
         warnings += [*dict.fromkeys(failures), *self.trial(job, program, kernels, binary)]
         kernels = [{**kernel, "jit": jit} for kernel in kernels]
-        return Compiled(
-            [BuiltBinary(binary)], kernels, warnings, shapes.repeatable and not failures
-        )
+        repeatable = shapes.repeatable and not failures
+        return Compiled([BuiltBinary(binary)], kernels, warnings, repeatable)
 
     def unedited(self, job: Job, program: Program, unknown: Refused) -> bytes:
         """Return the driver's own binary, where we can't edit it. It has no placeholders."""
@@ -201,10 +194,8 @@ class PoCL(OnDevice):
             wanted = [(shape.kernel, shape.local_size, shape.offset) for shape in some]
             launched = {launch.kernel for launch in program.launches}
             watch = _Watch(job, self._kernel_seconds(program), launched)
-            generic = not self.keeps_ir(program)
-            return self.call(
-                job, specialise, program, watch, wanted=wanted, small=small, generic=generic
-            )
+            plan = {"wanted": wanted, "small": small, "generic": not self.keeps_ir(program)}
+            return self.call(job, specialise, program, watch, **plan)
 
         def usable(some: Sequence[Shape]) -> list[Shape]:
             try:
@@ -214,9 +205,8 @@ class PoCL(OnDevice):
             except JobFailed as failure:
                 if len(some) > 1:
                     return usable(some[: len(some) // 2]) + usable(some[len(some) // 2 :])
-                failures.append(
-                    f"no machine code for local size {list(some[0].local_size)}: {failure}"
-                )
+                size = list(some[0].local_size)
+                failures.append(f"no machine code for local size {size}: {failure}")
                 return []
             return list(some)
 
@@ -283,15 +273,13 @@ def _identity_of_binaries(device: Device) -> Identity:
     """Return the device's identity. If PoCL compiles for a class, ask only for its features."""
     identity = device.identity
     release = identity["driver version"]
-    has_classes = "DISTRO" in device.platform_version and (
-        version(release.partition(".")[0]) >= (5,) or release.startswith("3.1+debian")
-    )
+    is_new = version(release.partition(".")[0]) >= (5,) or release.startswith("3.1+debian")
+    has_classes = "DISTRO" in device.platform_version and is_new
     if identity["CPU target"].endswith(_PLAIN_ARM):
         return {**identity, "CPU features": CLASS_FEATURES[ARMV8]}
     for name, features in CLASS_FEATURES.items():
-        is_of_class = identity.get(PATCHED_CPU) == name or (
-            has_classes and identity["CPU target"].endswith(f"-{name}")
-        )
+        names_class = has_classes and identity["CPU target"].endswith(f"-{name}")
+        is_of_class = names_class or identity.get(PATCHED_CPU) == name
         if is_of_class and covers(name, identity["CPU features"].split()):
             return {**identity, "CPU features": features}
     return identity

@@ -53,22 +53,17 @@ class ShapeFinder:
 
     def learn(self, workspace: Workspace, programs: Iterable[Program]) -> None:
         """Ask PoCL for its picks, for the launches of these programs."""
-        launches = (
-            one for program in programs for group in _sampled(program).values() for one in group
-        )
-        sizes = sorted(
-            {launch.global_size for launch in launches if launch.global_size} - self._picks.keys()
-        )
+        wanted: set[Size] = set()
+        for program in programs:
+            for launches in _sampled(program).values():
+                wanted.update(launch.global_size for launch in launches if launch.global_size)
+        sizes = sorted(wanted - self._picks.keys())
 
         def ask(cores: int) -> list[list[int]] | None:
             """Ask in a new process, as PoCL reads the core count only once."""
             limits = dict.fromkeys(("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"), str(cores))
-            variables = {
-                **self._device.variables,
-                **limits,
-                "POCL_DEBUG": "general",
-                "POCL_CACHE_DIR": str(cache),
-            }
+            variables = {**self._device.variables, **limits}
+            variables |= {"POCL_DEBUG": "general", "POCL_CACHE_DIR": str(cache)}
             with Job(workspace, self._seconds) as job:
                 try:
                     work = Call(choose, sizes=sizes)
@@ -111,9 +106,8 @@ class ShapeFinder:
                 "kernel, so only the most used get machine code of their own. With jit = false the "
                 "others compile nothing either."
             )
-        unlearned = self._failure is not None and any(
-            launch.global_size for launch in program.recorded_launches
-        )
+        needs_picks = any(launch.global_size for launch in program.recorded_launches)
+        unlearned = needs_picks and self._failure is not None
         if unlearned:
             warnings.append(f"launches with local_size=None may lack machine code: {self._failure}")
         return Shapes(sorted(wanted), warnings, not unlearned, picks)
@@ -123,9 +117,8 @@ class ShapeFinder:
         kernel, local_size, global_size, offset = launch
         whole = len(self.core_counts)
         if local_size:  # the global size isn't known
-            return Counter(
-                {Shape(kernel, local_size, offset, small): whole for small in (True, False)}
-            )
+            shapes = [Shape(kernel, local_size, offset, small) for small in (True, False)]
+            return Counter(dict.fromkeys(shapes, whole))
         uses: Counter[Shape] = Counter()
         for cores, size in self._picks.get(global_size, {}).items():
             small = is_small_grid(global_size, size)

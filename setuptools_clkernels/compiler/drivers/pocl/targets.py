@@ -4,6 +4,7 @@ It holds machine code alone. IR for one class, compiled on another, silently giv
 """
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -21,17 +22,18 @@ from ....runtime.manifest import Binary
 from ....settings.config import Config
 from ....settings.targets import CLASS_FEATURES, CPU_TARGETS, covers
 from ... import devices
+from ...devices import Device
 from ...diagnostics import tidy
 from ...fetched import store
 from ...fetched.catalogue import POCL_USERS
-from ...process.job import Call, Job, JobFailed
+from ...process.job import Call, Job, JobFailed, Variables
 from ...process.worker import DoesNotCompile, Kernel
 from ...process.workspace import Workspace
 from ...results import Compiled
 from .. import opencl_worker
 from ..base import CannotMake, Compiler
 from ..general import Found, Toolchain
-from . import builds, portable
+from . import portable
 from .compiler import PoCL
 from .worker import LIBRARY_IN_TREE, open_context_as
 
@@ -44,7 +46,7 @@ class PoCLToolchain(Toolchain):
     driver, on_device, remedy = PoCLRules, PoCL, _REMEDY
 
     def for_targets(self, names: Sequence[str], job: Job, config: Config) -> Iterator[Found]:
-        found, faults = builds.find(job)
+        found, faults = _find_builds(job)
         if faults:
             yield CannotMake(names, "\n".join(faults))
         elif not found:
@@ -126,9 +128,8 @@ class PoCLForClass(PoCL):
         return False
 
     def unedited(self, job: Job, program: Program, unknown: Refused) -> bytes:
-        raise JobFailed(
-            f"the IR can't be taken out of this PoCL's binary, which is unknown to us ({unknown})"
-        )
+        cause = f"which is unknown to us ({unknown})"
+        raise JobFailed(f"the IR can't be taken out of this PoCL's binary, {cause}")
 
     def load(self, job: Job, binary: bytes, options: Sequence[str]) -> list[Kernel]:
         """Load the binary on the unmodified device, patched for it as the runtime would."""
@@ -173,19 +174,15 @@ def _compiler_for(job: Job, native: PoCL, name: str) -> PoCLForClass:
         "CPU target": without_cpu[0],
         "CPU features": features,
     }
-    compiler = PoCLForClass(
-        native, Target(f"{name} ({pocl})", device.platform, built, device.extensions)
-    )
+    target = Target(f"{name} ({pocl})", device.platform, built, device.extensions)
+    compiler = PoCLForClass(native, target)
 
     if device.embedded_library:
         tree = _with_built_ins(job.workspace, Path(device.embedded_library), _BUILT_INS[cpu])
         compiler.opening = Call(open_context_as, identity=identity, tree=str(tree), cpu=cpu)
         return compiler
-    compiler.variables = {
-        **device.variables,
-        "POCL_KERNELLIB_NAME": _BUILT_INS[cpu],
-        "POCL_LLVM_CPU_NAME": None,
-    }
+    for_class = {"POCL_KERNELLIB_NAME": _BUILT_INS[cpu], "POCL_LLVM_CPU_NAME": None}
+    compiler.variables = {**device.variables, **for_class}
     expected = {**identity, "CPU target": f"{without_cpu[0]}-{cpu}"}
     try:
         # A PoCL that doesn't know the variable ignores it silently, so see what it made of it.
@@ -216,3 +213,43 @@ def _with_built_ins(workspace: Workspace, library: Path, built_ins: str) -> Path
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(target)
     return tree
+
+
+def _find_builds(job: Job) -> tuple[list[Device], list[str]]:
+    """Return a CPU device of each PoCL, the fetched ones first, and the faults of those."""
+    found, faults = [], []
+    for release in POCL_USERS:
+        if fetched := store.find(f"pocl-{release}"):
+            try:
+                found.append(_device_of(fetched, job))
+            except JobFailed as failure:
+                remedy = f"Run `clkernels compilers remove pocl-{release}`, and install it again."
+                faults.append(f"the compiler in {fetched.folder} is broken. {remedy} {failure}")
+    here = devices.probe(job.workspace, job.seconds).devices
+    found += [device for device in here if PoCLRules().owns(device.identity)]
+    return devices.distinct(found), faults
+
+
+def _device_of(fetched: store.Fetched, job: Job) -> Device:
+    variables = {**devices.only_driver(job.workspace, str(fetched.path)), "POCL_DEVICES": None}
+    if fetched.glibc:
+        variables |= _own_link_libraries(fetched, job.workspace)
+    for device in devices.listed(job.workspace, job.seconds, variables, fetched.python()):
+        if PoCLRules().owns(device.identity) and not device.embedded_library:
+            return device
+    raise JobFailed("It shows no device.")
+
+
+def _own_link_libraries(fetched: store.Fetched, workspace: Workspace) -> Variables:
+    """Return the variable that makes Debian's PoCL link kernels against its own C library.
+
+    The system may lack the files to link against, or have newer symbols than Debian's users do.
+    """
+    folder, own = workspace.temporary_folder(), fetched.folder / store.C_LIBRARY
+    for name in ("libc.so.6", "libm.so.6", "libgcc_s.so.1"):
+        (folder / Path(name).stem).symlink_to(own / "lib/x86_64-linux-gnu" / name)
+    folders = [folder, *fetched.folder.glob("usr/lib/gcc/x86_64-linux-gnu/*")]
+    options = shlex.join(f"-L{one}" for one in folders)
+    (folder / "ld").write_text(f'#!/bin/sh\nexec ld {options} "$@"\n', encoding="utf-8")
+    (folder / "ld").chmod(0o700)
+    return {"COMPILER_PATH": str(folder)}  # where clang looks for the linker first

@@ -11,18 +11,15 @@ import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ....runtime.drivers.base import Identity
 from ....runtime.drivers.pocl import library as pocl_library
 from ....runtime.drivers.pocl.archive import GENERIC, is_small_grid, shape_name
 from ....settings.config import EVERY_KERNEL
-from ...process.worker import EXPORT, Kernel
+from ...process.worker import EXPORT, Kernel, cl
 from .. import opencl_worker
 from .archive import PLACEHOLDER
-
-if TYPE_CHECKING:
-    import pyopencl as cl
 
 # This file of a job holds an export's folder, its kernels in order, and their shapes.
 PLAN = "plan.json"
@@ -65,9 +62,8 @@ def specialise(
         names = set()
         for size, offset in _launches(kernel, wanted):
             if math.prod(size) > kernel["work_group_limit"]:
-                refused.add(
-                    f"local size {size}, which is over the limit of {kernel['work_group_limit']}"
-                )
+                limit = kernel["work_group_limit"]
+                refused.add(f"local size {size}, which is over the limit of {limit}")
             elif not small or is_small_grid([1], size):
                 names.add(shape_name(size, offset, small))
         made[kernel["name"]] = sorted(names)
@@ -76,9 +72,8 @@ def specialise(
         every_shape = {shape for own in made.values() for shape in own}
         _remove_placeholders(folder)  # those of a worker that crashed
         unwanted = every_shape if generic else every_shape | {GENERIC}
-        _add_placeholders(
-            context, folder, {name: unwanted - set(own) for name, own in made.items()}
-        )
+        unwanted_by_kernel = {name: unwanted - set(own) for name, own in made.items()}
+        _add_placeholders(context, folder, unwanted_by_kernel)
         plan = [str(folder.absolute()), program.kernel_names.split(";"), made]
         Path(PLAN).write_text(json.dumps(plan), encoding="ascii")
         # https://github.com/pocl/pocl/blob/v7.1/lib/CL/devices/common_driver.c#L970
@@ -89,9 +84,8 @@ def specialise(
 
 
 def _launches(kernel: Kernel, wanted: Sequence[Wanted]) -> list[tuple[Sequence[int], bool]]:
-    listed = [
-        (size, offset) for name, size, offset in wanted if name in (EVERY_KERNEL, kernel["name"])
-    ]
+    names = (EVERY_KERNEL, kernel["name"])
+    listed = [(size, offset) for name, size, offset in wanted if name in names]
     required = kernel["required_size"]
     if all(required):
         return [(required, False)] + [(size, offset) for size, offset in listed if size == required]
@@ -121,8 +115,6 @@ def _remove_placeholders(folder: Path) -> None:
 
 def _empty_libraries(context: cl.Context, names: Iterable[str]) -> list[Path]:
     """Return the generic code of empty kernels with these names."""
-    import pyopencl as cl
-
     kept, before = Path("empty").absolute(), _program_folders()
     if not kept.exists():
         text = "".join(f"__kernel void {name}() {{}}\n" for name in names)
@@ -142,17 +134,14 @@ def choose(context: cl.Context, sizes: Sequence[Size]) -> list[list[int]]:
 
     PoCL logs its pick as a launch is queued. None runs, as they wait for an event that never comes.
     """
-    import pyopencl as cl
-
     queue, never = cl.CommandQueue(context), cl.UserEvent(context)
     kernel = cl.Kernel(cl.Program(context, "__kernel void idle() {}").build(), "idle")
     _HELD.extend([queue, never, kernel])
     with open("picks.log", "w+b") as log:
         os.dup2(log.fileno(), 2)
         for size in sizes:
-            _HELD.append(
-                cl.enqueue_nd_range_kernel(queue, kernel, tuple(size), None, wait_for=[never])
-            )
+            launch = cl.enqueue_nd_range_kernel(queue, kernel, tuple(size), None, wait_for=[never])
+            _HELD.append(launch)
         picks = re.findall(rb"with local size (\d+) x (\d+) x (\d+)", Path(log.name).read_bytes())
     if len(picks) != len(sizes):
         raise LookupError("this PoCL was built without its log messages")
