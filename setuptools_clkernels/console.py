@@ -18,7 +18,7 @@ from .api import Built, Distribution, Progress, Project, Purpose, Result, Suppor
 from .errors import BuildError, counted
 
 MAX_ROWS = 40  # past this, a table has a row for each target rather than for each binary
-_WIDTH = 120  # of a table in a log
+_WIDTH = 150  # of a table in a log
 _LONG_LINE = 200  # a message may be wider, since people search logs for its phrases
 _QUIET_SECONDS = 15
 _MAX_PROGRESS_LINES = 60
@@ -73,13 +73,13 @@ def fields(identity: Mapping[str, str], separator: str = "\n") -> str:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
-    """Print a table. If it is too wide, the last cell of each row goes below that row."""
+    """Print a table. A long last cell is wrapped, below its row if there is little room beside."""
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH
     cells = [[str(cell).split("\n") for cell in row] for row in (columns, *rows)]
     widths = []
     for column in zip(*cells, strict=True):
         widths.append(max(len(line) for cell in column for line in cell))
-    is_too_wide = sum(widths) + 2 * len(widths) > room
+    is_too_wide = sum(widths[:-1]) + min(widths[-1], _WIDTH // 2) + 2 * len(widths) > room
     if is_too_wide:
         widths.pop()
     while sum(widths) > max(room - 2 * len(widths), 8 * len(widths)):

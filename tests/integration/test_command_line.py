@@ -221,12 +221,9 @@ def test_inspect_a_wheel_a_folder_and_a_package(project):
     ],
 )
 def test_inspect_says_why_a_program_misses(bundled, env, reason):
-    (row,) = [
-        line
-        for line in bundled.cli("inspect", "pkg", env=env).stdout.splitlines()
-        if " miss " in line
-    ]
-    assert reason in row
+    unwrapped = " ".join(bundled.cli("inspect", "pkg", env=env).stdout.split())
+    _, why = unwrapped.split(" miss ")
+    assert reason in why
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ with kernels.intercept():
     assert "INFO" not in done.stderr
     assert "jit = false" in done.stdout
     assert done.stdout.splitlines()[-1] == '    record = ["python app.py"]'
-    assert max(map(len, done.stdout.splitlines())) <= 120
+    assert max(map(len, done.stdout.splitlines())) <= 150
 
 
 def test_hits_alone_pass_and_the_applications_log_is_as_before(bundled):
