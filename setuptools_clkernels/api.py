@@ -20,7 +20,7 @@ from .compiler.process.worker import Kernel
 from .compiler.process.workspace import Workspace
 from .compiler.results import Result
 from .compiler.targets import working_devices
-from .errors import CommandFailed, Error
+from .errors import Error
 from .observe.advice import Step, quoted, steps
 from .observe.command import Command
 from .observe.distribution import Distribution, entry_points_text

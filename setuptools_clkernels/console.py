@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from . import api
-from .api import Built, Distribution, Progress, Project, Purpose, Result, SupportedHardware
+from .api import Built, Progress, Project, Purpose, Result, SupportedHardware
 from .errors import BuildError, counted
 
 MAX_ROWS = 40  # past this, a table has a row for each target rather than for each binary
@@ -153,29 +153,21 @@ class _Bar(_Lines):
         print(f"\r{line[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def build(
-    project: Project,
-    folder: Path,
-    purpose: Purpose,
-    distribution: Distribution | None = None,
-    launcher: Sequence[str] = (),
-) -> Built:
+def build(project: Project, folder: Path, purpose: Purpose, **options: Any) -> Built:
     """Call `api.build`, and show its progress and its result."""
-    built = api.build(
-        project, folder, purpose, distribution=distribution, launcher=launcher, progress=progress()
-    )
+    built = api.build(project, folder, purpose, progress=progress(), **options)
     show_built(built)
     return built
 
 
-def show_built(built: Built, has_table: bool = True) -> None:
+def show_built(built: Built) -> None:
     warn_all(built.warnings)
     if built.plan.programs:
         table(["program", "device", "size", "time", "ships as"], _rows(built))
     # A dynamic program has results, but is not among the plan's.
     keys = {*built.plan.programs, *(result.program.key for result in built.results)}
     show_supported_hardware(built.supported_hardware, len(keys))
-    _show_first_launches(built.results, has_table)
+    _show_first_launches(built.results, built.config.has_table)
     if built.verified:
         print(fitted(built.verified), flush=True)
 

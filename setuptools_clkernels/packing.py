@@ -92,7 +92,7 @@ def pack(
         verified = pipeline.verify(contents(plan, [], {}), pack=files)
         path = packs.write_wheel(workspace, wheel, files, request.folder)
     warnings += packs.size_warnings(path)
-    built = Built(plan, results, bundle, warnings, verified)
+    built = Built(config, plan, results, bundle, warnings, verified)
     if not built.supported_hardware:
         warnings.append("this pack has no binary, so it speeds up nothing")
     return built, path
@@ -109,7 +109,8 @@ def _project(request: PackRequest, earlier: EarlierPack | None) -> Project:
         recordings.append(str(earlier.recording))
     if recordings or request.command:
         config = earlier.config if earlier else Config(Path.cwd())
-        project = Project(environment.overridden(replace(config, recordings=tuple(recordings))))
+        config = replace(config, recordings=tuple(recordings), has_table=False)
+        project = Project(environment.overridden(config))
     elif (request.root / "pyproject.toml").exists():
         project = Project.read(request.root.absolute())
     else:

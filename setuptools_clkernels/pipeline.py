@@ -26,11 +26,11 @@ from .observe.record import joined, save
 from .observe.runs import NO_PROGRAM, Run
 from .observe.verify import Verifier, unverified
 from .plan.folders import is_bundle
-from .plan.kernel_names import check_kernel_names
-from .plan.planner import make_plan
+from .plan.planner import check_kernel_names, make_plan
 from .plan.programs import Plan
 from .project import Project
 from .runtime.manifest import MANIFEST, Manifest
+from .settings.config import Config
 from .settings.environment import job_count
 from .settings.pyproject import dig
 
@@ -53,6 +53,7 @@ class Purpose(Enum):
 
 @dataclass(frozen=True)
 class Built:
+    config: Config
     plan: Plan
     results: list[Result]
     files: Mapping[str, bytes]  # of the bundle
@@ -108,7 +109,7 @@ def build(
         kept = write(workspace, folder, files)
         if kept:
             warnings.append(f"kept what no build wrote in {folder}: {', '.join(kept)}")
-    return Built(plan, results, files, warnings, verified)
+    return Built(pipeline.config, plan, results, files, warnings, verified)
 
 
 def check(

@@ -1,7 +1,5 @@
 """Reads a project once for all the steps of a build."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -55,7 +53,7 @@ class Project:
     document: dict[str, Any] = field(default_factory=dict)  # all of pyproject.toml
 
     @classmethod
-    def read(cls, root: Path, document: dict[str, Any] | None = None) -> Project:
+    def read(cls, root: Path, document: dict[str, Any] | None = None) -> "Project":
         """Read the project in `root`. `document` is its pyproject.toml, if already parsed."""
         document = pyproject.read(root) if document is None else document
         found = dig(document, "tool", "clkernels")

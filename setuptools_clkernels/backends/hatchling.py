@@ -100,7 +100,7 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
         core = self.metadata.core
         points = api.entry_points_text(core.scripts, core.gui_scripts, core.entry_points)
         distribution = api.Distribution(core.name, self.metadata.version, package, files, points)
-        built = console.build(project, folder, api.Purpose.WHEEL, distribution)
+        built = console.build(project, folder, api.Purpose.WHEEL, distribution=distribution)
         # One by one: in a whole folder, hatchling would skip the paths that were just left out.
         for name in built.files:
             target = Path(*package.split("."), api.FOLDER, name)

@@ -76,7 +76,8 @@ def no_device(config: Config, available: Compilers) -> str:
     if available.on_devices:
         return "no OpenCL device is left."
     if not available.device_list.devices:
-        return 'no OpenCL device found. For a CPU driver, require "setuptools-clkernels[pocl]".'
+        verb = "require" if config.has_table else "install"
+        return f'no OpenCL device found. For a CPU driver, {verb} "setuptools-clkernels[pocl]".'
     devices = distinct(available.device_list.devices)
     names = ", ".join(f"{device.name} ({'/'.join(device.types)})" for device in devices)
     return f"no OpenCL device matches {', '.join(config.devices)}; this machine has {names}."

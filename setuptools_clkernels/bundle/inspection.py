@@ -14,19 +14,13 @@ from ..compiler.process.job import Job, JobFailed
 from ..compiler.process.worker import Kernel
 from ..compiler.process.workspace import Workspace
 from ..plan.folders import is_bundle
+from ..runtime import lookup
 from ..runtime.api import FOLDER
 from ..runtime.declared import listed_variants
 from ..runtime.drivers.base import Target
 from ..runtime.errors import BundleError, Miss, Refused, SourceError
 from ..runtime.explain import explain
 from ..runtime.installed import locate
-from ..runtime.lookup import (
-    Request,
-    check_no_options_are_added,
-    content_for,
-    find_choices,
-    fitting_binaries,
-)
 from ..runtime.manifest import MANIFEST, TIERS, Binary, File, Match
 from ..runtime.origin import Code, Explanation, Origin
 from ..runtime.reader import Bundle
@@ -101,7 +95,9 @@ def examine(bundle: Bundle, here: Sequence[Device]) -> Examination:
     report = {} if manifest.report.path in damage else bundle.report
     recorded = {} if manifest.texts and manifest.texts.path in damage else bundle.recorded
 
-    def examined(label: str, key: str, options: list[str], request: Request) -> ExaminedProgram:
+    def examined(
+        label: str, key: str, options: list[str], request: lookup.Request
+    ) -> ExaminedProgram:
         kernels = report[key]["kernels"] if key in report else {}
         origins = [(device, predict(request, device.as_target())) for device in here]
         return ExaminedProgram(label, key, options, manifest.binaries[key], kernels, origins)
@@ -142,18 +138,18 @@ class _KeyRequest:
             sources = Sources([TEXT], recorded["texts"], recorded["links"])
             return matches_of(self.bundle, sources, options_in_force(recorded["options"])[0])
         # It is dynamic, or of release 0.1, which kept only the key.
-        check_no_options_are_added()
+        lookup.check_no_options_are_added()
         names = filter(None, self.bundle.manifest.dynamic.get(self._key, "").split(","))
         return [(self._key, dict.fromkeys(names, 0))]
 
 
-def predict(request: Request, device: Target) -> Origin:
+def predict(request: lookup.Request, device: Target) -> Origin:
     """Return what the loader decides, if the driver takes the first whole binary."""
     damage = []
     try:
-        for choice in find_choices(request, [device]):
+        for choice in lookup.find_choices(request, [device]):
             try:
-                content_for(request.bundle, choice.binaries[0], device, choice.values)
+                lookup.content_for(request.bundle, choice.binaries[0], device, choice.values)
             except (BundleError, Refused) as error:
                 damage.append(str(error))
             else:
@@ -187,7 +183,9 @@ def load_all(
     def load(trial: Trial) -> str | None:
         try:
             zeros = dict.fromkeys(trial.binary.metadata.get("dynamic", ()), 0)
-            content = content_for(examination.bundle, trial.binary, trial.device.as_target(), zeros)
+            content = lookup.content_for(
+                examination.bundle, trial.binary, trial.device.as_target(), zeros
+            )
             with Job(workspace, config.timeout) as job:
                 kernels = OnDevice(trial.device, config).load(job, content, trial.program.options)
         except (BundleError, JobFailed, Refused) as failure:
@@ -199,6 +197,6 @@ def load_all(
 
     trials = []
     for program, device in itertools.product(examination.programs, here):
-        for binary in fitting_binaries(program.binaries, device.as_target()):
+        for binary in lookup.fitting_binaries(program.binaries, device.as_target()):
             trials.append(Trial(program, binary, device))
     return list(zip(trials, in_parallel(workspace, load, trials, progress, "loading"), strict=True))

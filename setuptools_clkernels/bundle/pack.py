@@ -3,8 +3,6 @@
 Its files have names of its own, so installing or removing it touches no other distribution's.
 """
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import sys
@@ -61,7 +59,7 @@ class Pack:
     version: str
 
     @classmethod
-    def checked(cls, name: str, version: str) -> Pack:
+    def checked(cls, name: str, version: str) -> "Pack":
         try:
             if not (canonicalize_name(name, validate=True)[0].isalpha() and name.isprintable()):
                 raise InvalidName

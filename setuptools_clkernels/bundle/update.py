@@ -1,7 +1,5 @@
 """Writes what a pack needs for `pack --update`, and reads that back from an earlier pack."""
 
-from __future__ import annotations
-
 import json
 import shutil
 import sys
@@ -55,7 +53,7 @@ class EarlierPack:
     bundle: Path
 
     @classmethod
-    def open(cls, where: str, command: Sequence[str], scratch: Path) -> EarlierPack:
+    def open(cls, where: str, command: Sequence[str], scratch: Path) -> "EarlierPack":
         """Read a wheel, or a pack that is installed here or for `command`."""
         folder = _folder_of(where, command, scratch)
         if not (folder / SETTINGS).exists():

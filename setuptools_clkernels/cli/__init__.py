@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 
-from ..errors import Error
+from ..errors import CommandFailed, Error
 from .arguments import parse
 
 
@@ -16,24 +16,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     if parsed.verbose:
         console.show_workers()
-    commands: dict[str, Callable[[Namespace], int | None]] = {
-        "devices": build.devices,
-        "check": build.check,
-        "build": build.build,
-        "inspect": inspect.inspect,
-        "record": record.record,
-        "trace": trace.trace,
-        "pack": record.pack,
-        "compilers": build.compilers,
-    }
+    commands: list[Callable[[Namespace], int | None]] = [build.build, build.check, build.devices]
+    commands += [build.compilers, inspect.inspect, record.record, record.pack, trace.trace]
     try:
-        status = commands[parsed.module](parsed)
+        status = next(one for one in commands if one.__name__ == parsed.module)(parsed)
     except BrokenPipeError:  # as under `| head`
         return 1
     except (Error, OSError) as error:
         console.warn_before(error)
-        console.say(f"error: {error}")
-        return 1
+        console.say(console.fitted(f"error: {error}"))
+        return error.status if isinstance(error, CommandFailed) else 1
     except KeyboardInterrupt:
         console.say("interrupted")
         return 130

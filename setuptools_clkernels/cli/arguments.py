@@ -3,6 +3,7 @@
 import argparse
 import shlex
 import sys
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -36,9 +37,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _parse(
-    parser: argparse.ArgumentParser,
-    commands: dict[str, argparse.ArgumentParser],
-    arguments: Sequence[str] | None,
+    parser: ArgumentParser, commands: dict[str, ArgumentParser], arguments: Sequence[str] | None
 ) -> argparse.Namespace:
     """Parse a command line, and keep the words of its COMMAND apart from our own."""
     words = list(sys.argv[1:] if arguments is None else arguments)
@@ -62,9 +61,9 @@ def _parse(
     return parsed
 
 
-def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     """Return the main parser, and that of each command by its name."""
-    parser = argparse.ArgumentParser("clkernels", description="Precompile OpenCL kernels.")
+    parser = ArgumentParser("clkernels", description="Precompile OpenCL kernels.")
     version = f"setuptools-clkernels {__version__}"
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="module")
@@ -99,7 +98,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     return parser, dict(commands.choices)
 
 
-def _add_record_options(record: argparse.ArgumentParser) -> None:
+def _add_record_options(record: ArgumentParser) -> None:
     add = record.add_argument
     text = "default: %(default)s"
     add("-o", "--output", type=Path, default="kernels.recording", metavar="FILE", help=text)
@@ -111,7 +110,7 @@ def _add_record_options(record: argparse.ArgumentParser) -> None:
     add("command", nargs="*", metavar="COMMAND", help=_COMMAND_HELP)
 
 
-def _add_pack_options(pack: argparse.ArgumentParser) -> None:
+def _add_pack_options(pack: ArgumentParser) -> None:
     pack.usage = "%(prog)s [RECORDING ...] (--name NAME | --update PACK) [options] [-- COMMAND]"
     pack.epilog = "A COMMAND is recorded on the devices here, and as each GPU among the targets."
     pack.set_defaults(command=[])
@@ -130,7 +129,7 @@ def _add_pack_options(pack: argparse.ArgumentParser) -> None:
     add("-w", "--wheel-dir", type=Path, default="dist", metavar="DIR", help="default: %(default)s")
 
 
-def _add_compilers_actions(compilers: argparse.ArgumentParser) -> None:
+def _add_compilers_actions(compilers: ArgumentParser) -> None:
     actions = compilers.add_subparsers(required=True, metavar="ACTION", dest="action")
     install = actions.add_parser("install", help="fetch compilers, which every later build finds")
     actions.add_parser("list", help="show each compiler's version and size, and whom it serves")

@@ -21,8 +21,7 @@ def record(arguments: argparse.Namespace) -> int:
     return outcome.status
 
 
-def pack(arguments: argparse.Namespace) -> int:
-    """Return the exit status: the recorded command's own if it failed."""
+def pack(arguments: argparse.Namespace) -> None:
     request = api.PackRequest(
         name=arguments.name,
         version=arguments.version,
@@ -37,20 +36,13 @@ def pack(arguments: argparse.Namespace) -> int:
         verify=not arguments.no_verify,
         folder=arguments.wheel_dir,
     )
-    try:
-        launcher, progress = arguments.launcher, console.progress()
-        built, wheel = api.pack(request, launcher=launcher, progress=progress, waiting=Reminder())
-    except api.CommandFailed as failure:
-        console.warn_before(failure)
-        console.say(f"error: {failure}")
-        return failure.status
-    has_table = not (request.command or request.recordings or request.update)
-    console.show_built(built, has_table)
+    launcher, progress = arguments.launcher, console.progress()
+    built, wheel = api.pack(request, launcher=launcher, progress=progress, waiting=Reminder())
+    console.show_built(built)
     # pip keeps an installed pack of the same version, unless it is forced.
     options = [] if arguments.update else ["--force-reinstall", "--no-deps"]
     console.say(f"wrote {wheel}\nTo install it, or to replace an earlier one, run:")
     console.say(api.quoted(["pip", "install", *options, str(wheel)]))
-    return 0
 
 
 class Reminder:

@@ -6,7 +6,7 @@ binding the second values into the first build gives the second build.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..errors import BuildError
 from ..plan.dynamic import DynamicProgram, dynamic_programs, refusal
@@ -74,7 +74,7 @@ def compile_all(
         run: compiles a list of tasks.
         is_prebuilt: says whether a prebuilt bundle has all that a task would make.
     """
-    builder = _Builder(plan, exact, run, is_prebuilt)
+    builder = _Builder(plan, {result.id: result for result in exact}, run, is_prebuilt)
     programs = dynamic_programs(plan, plan.templates).values()
     for compiler in compilers:
         for program in programs:
@@ -84,20 +84,16 @@ def compile_all(
     return builder.results, builder.warnings
 
 
+@dataclass
 class _Builder:
-    def __init__(
-        self,
-        plan: Plan,
-        exact: Sequence[Result],
-        run: RunTasks,
-        is_prebuilt: Callable[[Task], bool],
-    ) -> None:
-        self.plan, self.run, self.is_prebuilt = plan, run, is_prebuilt
-        self.exact = {result.id: result for result in exact}
-        self.pending: list[_Attempt] = []
-        self.results: list[Result] = []
-        self.warnings: list[str] = []
-        self._added: set[tuple[str, str]] = set()
+    plan: Plan
+    exact: Built
+    run: RunTasks
+    is_prebuilt: Callable[[Task], bool]
+    pending: list[_Attempt] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    _added: set[tuple[str, str]] = field(default_factory=set)
 
     def add(self, dynamic: DynamicProgram, compiler: Compiler) -> None:
         """Have a program built, unless there is no point in that."""

@@ -1,7 +1,5 @@
 """Lays a project out as its wheel would be installed, for the commands that a build runs."""
 
-from __future__ import annotations
-
 import re
 import shlex
 import shutil
@@ -37,7 +35,7 @@ class Distribution:
     entry_points: str = ""  # the text of entry_points.txt
 
     @classmethod
-    def from_source_tree(cls, config: Config, pyproject: dict[str, Any]) -> Distribution:
+    def from_source_tree(cls, config: Config, pyproject: dict[str, Any]) -> "Distribution":
         """Take the packages as they lie in the project, for a build that has no backend."""
         found = packages.on_disk(config, pyproject)
         files: dict[Path, Path] = {}

@@ -96,10 +96,7 @@ class Run:
 
 
 def record_runs(
-    command: Command,
-    config: Config,
-    available: Compilers,
-    waiting: Waiting = lambda running: None,
+    command: Command, config: Config, available: Compilers, waiting: Waiting
 ) -> Iterator[Run]:
     """Run a command as each GPU among the targets of `config`, and then on the devices here.
 

@@ -100,10 +100,9 @@ class Verifier:
     def _report(self, builds: list[Build], launches: _Launches) -> None:
         kernels = sorted({one.kernel for one, build in launches if build.hit})
         if kernels:
-            option = "pack with `--no-jit`" if self.product == "pack" else "set `jit = false`"
             self.warnings.append(
                 f"a launch of {first_few(kernels, 4)} still compiled against the {self.product}. "
-                f"Its sizes may change from run to run, so {option}."
+                f"Its sizes may change from run to run, so use `{self.config.no_jit}`."
             )
         misses = [
             f"the program with {first_few(miss.kernels, 4)} missed the finished {self.product}.\n"

@@ -6,46 +6,45 @@ This runs inside the recorded command, so it imports only the runtime.
 from typing import Any
 
 from ..runtime.errors import SourceError
+from ..runtime.source import keys
 from ..runtime.source.directives import HAS_INCLUDE, as_text, scan
 from ..runtime.source.disk import DiskSources
 from ..runtime.source.includes import TEXT, Sources
-from ..runtime.source.keys import (
-    Options,
-    options_in_force,
-    sort_defines,
-    sources_key,
-    without_paths,
-)
 from ..runtime.source.limits import checked_key
 from ..runtime.source.tree import MARK
 
 
-def capture(source: str | bytes, options: Options) -> tuple[str, dict[str, Any], list[str]]:
+def capture(source: str | bytes, options: keys.Options) -> tuple[str, dict[str, Any], list[str]]:
     """Return a program's key, its entry for `recording.decode`, and the paths of its headers.
 
     Raises SourceError if the program depends on more than its text, headers and options.
     """
-    flags, folders = options_in_force(options)
-    flags, text = sort_defines(flags), as_text(source, TEXT)
+    flags, folders = keys.options_in_force(options)
+    flags, text = keys.sort_defines(flags), as_text(source, TEXT)
     # The text of a declared program names its tree by a checksum, and the build has those files.
     sources = DiskSources.of_text(text, [] if MARK in text else folders)
     key = checked_key(sources, flags)
     links = {}
     for name, found in sources.links.items():
         links[name] = {_without_folder(spelling): header for spelling, header in found.items()}
-    texts = {name: without_paths(one) for name, one in sources.texts.items()}
-    if sources_key(Sources([TEXT], texts, links), flags) != key:
+    texts = {name: keys.without_paths(one) for name, one in sources.texts.items()}
+    if keys.sources_key(Sources([TEXT], texts, links), flags) != key:
         raise SourceError("its headers can't be told apart without their absolute paths")
     _check_macros_that_ask(sources)
     files = {
         name: {"includes": links.get(name, {}), "text": texts[name].split("\n")} for name in texts
     }
-    entry = {"launches": {}, "options": flags, "forced": options_in_force(None)[0], "files": files}
+    entry = {
+        "launches": {},
+        "options": flags,
+        "forced": keys.options_in_force(None)[0],
+        "files": files,
+    }
     return key, entry, list(sources.paths.values())
 
 
 def _without_folder(spelling: str) -> str:
-    return without_paths(f"#include {spelling}").removeprefix("#include ")
+    return keys.without_paths(f"#include {spelling}").removeprefix("#include ")
 
 
 def _check_macros_that_ask(sources: DiskSources) -> None:

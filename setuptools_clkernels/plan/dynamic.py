@@ -8,17 +8,10 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from ..runtime.declared import variant_label
+from ..runtime.source import keys
 from ..runtime.source.assemble import macro_lines
 from ..runtime.source.directives import code_of, scan, without_literals, words_used
 from ..runtime.source.dynamic import defines_of, int_values, with_any, with_any_defines
-from ..runtime.source.keys import (
-    define_lines,
-    is_plain,
-    sort_defines,
-    sources_key,
-    split_define_lines,
-    text_key,
-)
 from ..runtime.source.limits import macros_reaching
 from ..settings.config import Config
 from .declarations import DeclaredProgram
@@ -53,7 +46,7 @@ def add_declared(
 
 def add_recorded(plan: Plan, config: Config, program: Program, recorded: RecordedProgram) -> None:
     names = tuple(int_values(defines_of(recorded.options), config.defaults.dynamic_defines))
-    if names and all(map(is_plain, recorded.options)):
+    if names and all(map(keys.is_plain, recorded.options)):
         template = DynamicTemplate(program, names, recorded.options, sources=recorded.sources)
         plan.templates.append(template)
 
@@ -84,7 +77,7 @@ def drop_refused_names(plan: Plan, config: Config) -> None:
     for templates in groups.values():
         first, refused = templates[0], set()
         macros = macro_lines([template.defines for template in templates], first.flags)
-        text = first.program.all_text.removeprefix(define_lines(first.defines))
+        text = first.program.all_text.removeprefix(keys.define_lines(first.defines))
         for name in dict.fromkeys(name for template in templates for name in template.names):
             why = _why_not_dynamic([macros, text], name)
             if why:
@@ -99,7 +92,7 @@ def drop_refused_names(plan: Plan, config: Config) -> None:
 
 def _why_unused(plan: Plan, name: str) -> str:
     for program in plan.programs.values():
-        _, own_text = split_define_lines(program.all_text)  # without the table's defines
+        _, own_text = keys.split_define_lines(program.all_text)  # without the table's defines
         if re.search(rf"(?m)^[ \t]*#[ \t]*define[ \t]+{name}\b", own_text):
             return (
                 f"{name} can't be dynamic, as it is a #define in the text of {program.label}. Only "
@@ -186,15 +179,15 @@ def _without_values(
     if template.declared:
         declared, body = template.declared, template.declared.assembled.text
         defines = with_any_defines(template.defines, names)
-        key = text_key(define_lines(defines) + body, template.flags)
+        key = keys.text_key(keys.define_lines(defines) + body, template.flags)
         alias = declared.key_as_options(defines)
         fixed = {name: value for name, value in defines.items() if name not in names}
-        text = define_lines(fixed) + body
+        text = keys.define_lines(fixed) + body
         shown = [name for name in fixed if name in declared.axes]
         label = variant_label(declared.name, fixed, shown)
     else:
         assert template.sources
-        key = sources_key(template.sources, with_any(sort_defines(template.flags), names))
+        key = keys.sources_key(template.sources, with_any(keys.sort_defines(template.flags), names))
         starts = tuple(f"-D{name}=" for name in names)
         options = tuple(option for option in options if not option.startswith(starts))
         label = exact.label

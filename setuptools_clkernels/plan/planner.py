@@ -1,24 +1,21 @@
 """Makes the plan from the table and the recordings."""
 
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..errors import ConfigError, Error
 from ..runtime.declared import variant_label
 from ..runtime.errors import SourceError
+from ..runtime.source import keys
 from ..runtime.source.assemble import Assembled, assemble
 from ..runtime.source.includes import pyopencl_folders
-from ..runtime.source.keys import (
-    sort_defines,
-    sources_key,
-    split_define_lines,
-    text_key,
-    without_paths,
-)
 from ..runtime.source.limits import traps, varying_words
 from ..runtime.source.tree import MARK
+from ..runtime.wording import kernel_names, suggest
 from ..settings.config import Config, Launch
 from ..settings.pyproject import TABLE
 from ..settings.table import FEWER_VARIANTS
@@ -79,6 +76,34 @@ def inputs(config: Config, *, recordings_optional: bool) -> set[Path]:
     return set(filter(Path.is_file, paths))
 
 
+def check_kernel_names(
+    plan: Plan, reports: Iterable[tuple[str, Sequence[Mapping[str, Any]]]]
+) -> None:
+    """Refuse a local size for a kernel that no variant has. `reports` has each key's kernels."""
+    compiled: dict[str, set[str]] = {}
+    for key, kernels in reports:
+        compiled.setdefault(key, set()).update(kernel["name"] for kernel in kernels)
+    users: dict[str, tuple[set[str], list[str]]] = {}
+    for declared in plan.declared:
+        table = declared.table
+        named = {launch.kernel for launch in table.settings.local_sizes if launch.kernel}
+        if named:
+            _, own = users.setdefault(table.key_of("local-sizes"), (named, []))
+            own += (key for _, key in declared.variants)
+    for dotted, (named, own) in users.items():
+        known = {kernel for key in own for kernel in compiled.get(key, ())}
+        uncompiled = [plan.programs[key] for key in own if key not in compiled]
+        texts = [program.all_text + " ".join(program.options) for program in uncompiled]
+        for kernel in sorted(named - known):
+            # With no compiler, a name is surely wrong only if it is neither written nor pasted.
+            if not any(
+                "##" in text or re.search(rf"\b{re.escape(kernel)}\b", text) for text in texts
+            ):
+                known.update(name for text in texts for name in kernel_names(text))
+                hint = suggest(kernel, known) or f". The kernels are: {', '.join(sorted(known))}."
+                raise ConfigError(f"{dotted}.{kernel}", f'no kernel is named "{kernel}"{hint}')
+
+
 def _tree_options(assembled: Assembled) -> list[str]:
     return assembled.tree.options(TREE_FOLDER) if assembled.tree else []
 
@@ -90,7 +115,7 @@ def _add_variant(plan: Plan, declared: DeclaredProgram, defines: Mapping[str, st
     listed = declared.variants[0][0] if declared.variants else defines
     shown = [name for name in defines if name in declared.axes or name not in listed]
     program = Program(
-        text_key(text, settings.options),
+        keys.text_key(text, settings.options),
         variant_label(declared.name, defines, shown),
         text,
         (*settings.options, *_tree_options(assembled)),
@@ -102,13 +127,13 @@ def _add_variant(plan: Plan, declared: DeclaredProgram, defines: Mapping[str, st
     )
     dynamic.add_declared(plan, declared, program, defines)
     plan.add(program)
-    plan.alias(text_key(text, sort_defines(settings.options)), program.key)
+    plan.alias(keys.text_key(text, keys.sort_defines(settings.options)), program.key)
     plan.alias(declared.key_as_options(defines), program.key)
     return program.key
 
 
 def _add_recorded(plan: Plan, config: Config, own_key: str, recorded: RecordedProgram) -> None:
-    sorted_key = sources_key(recorded.sources, sort_defines(recorded.options))
+    sorted_key = keys.sources_key(recorded.sources, keys.sort_defines(recorded.options))
     key = sorted_key if sorted_key in plan.programs else plan.aliases.get(sorted_key, own_key)
     if key not in plan.programs:
         key = _add_unlisted_variant(plan, recorded) or key
@@ -144,10 +169,13 @@ def _add_recorded(plan: Plan, config: Config, own_key: str, recorded: RecordedPr
 
 def _add_unlisted_variant(plan: Plan, recorded: RecordedProgram) -> str | None:
     """If this is what `kernels.program` built for defines that the table lacks, add that."""
-    defines, body = split_define_lines(recorded.text)
+    defines, body = keys.split_define_lines(recorded.text)
     for declared in plan.declared if defines else ():
-        options = sort_defines(declared.table.settings.options)
-        if options == list(recorded.options) and without_paths(declared.assembled.text) == body:
+        options = keys.sort_defines(declared.table.settings.options)
+        if (
+            options == list(recorded.options)
+            and keys.without_paths(declared.assembled.text) == body
+        ):
             key = _add_variant(plan, declared, defines)
             plan.recorded[key] = recorded
             return key
@@ -157,11 +185,11 @@ def _add_unlisted_variant(plan: Plan, recorded: RecordedProgram) -> str | None:
 def _share_launches(plan: Plan) -> None:
     """Give each listed variant the launches that were recorded for any variant of its program."""
     for declared in plan.declared:
-        keys = {key for _, key in declared.variants}
+        own = {key for _, key in declared.variants}
         launches: set[Launch] = set()
-        for key in keys:
+        for key in own:
             launches |= plan.programs[key].recorded_launches
-        for key in keys:
+        for key in own:
             plan.programs[key] = replace(plan.programs[key], recorded_launches=frozenset(launches))
 
 

@@ -1,7 +1,5 @@
 """Holds [tool.clkernels], checked and frozen."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import NamedTuple
 from .pyproject import TABLE
 
 EVERY_KERNEL = ""
+_Size = Sequence[int]
 
 
 class Launch(NamedTuple):
@@ -22,12 +21,8 @@ class Launch(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        kernel: str,
-        local_size: Sequence[int] | None,
-        global_size: Sequence[int] = (),
-        offset: bool = False,
-    ) -> Launch:
+        cls, kernel: str, local_size: _Size | None, global_size: _Size = (), offset: bool = False
+    ) -> "Launch":
         if local_size and all(local_size):  # PoCL takes zeros to mean None
             return cls(kernel, (*map(int, local_size), 1, 1)[:3], (), offset)
         return cls(kernel, (), tuple(map(int, global_size)), offset)
@@ -76,6 +71,12 @@ class Config:
     record: tuple[tuple[str, ...], ...] = ()  # commands, each split into words
     recordings: tuple[str, ...] = ()
     prebuilt: tuple[str, ...] = ()
+    has_table: bool = True  # false for a pack that has only options
+
+    @property
+    def no_jit(self) -> str:
+        """Return how this user turns `jit` off, for messages."""
+        return "jit = false" if self.has_table else "--no-jit"
 
     @property
     def uses_devices(self) -> bool:

@@ -18,8 +18,8 @@ from setuptools_clkernels.errors import Error
 from setuptools_clkernels.observe import landlock, profiles
 from setuptools_clkernels.observe.command import Command
 from setuptools_clkernels.observe.runs import record_runs
-from setuptools_clkernels.runtime.drivers.intel import IntelGpu
 from setuptools_clkernels.settings.config import Config
+from setuptools_clkernels.settings.targets import FAMILIES
 
 BARE = """
 import os, sys, numpy as np, pyopencl as cl
@@ -170,7 +170,7 @@ def test_a_target_that_gets_nothing_from_recordings_of_a_card_is_named(recorded)
 
 def test_each_of_intels_targets_has_one_description():
     covered = [target for card in profiles.of_target("intel") for target in card.recorded_as]
-    assert sorted(covered) == sorted(IntelGpu.target_names[1:])
+    assert sorted(covered) == sorted([f"intel-{one}" for one in FAMILIES])
     assert profiles.find("intel").recorded_as == ("intel",)
     doubles = [
         profiles.find(name).answers["device"]["DOUBLE_FP_CONFIG"] > 0

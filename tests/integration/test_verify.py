@@ -77,7 +77,7 @@ def test_a_launch_that_compiles_is_counted_and_the_option_is_named(project):
     launch = f"answer(cl.Program(ctx, {KERNEL!r}).build(), size=(size,), local=(size,))"
     done = project.write({"use.py": f"{PRELUDE}{sized}; {launch}"}).cli(*PACK, *COMMAND)
     assert "1 of 1 program hit, and 1 launch compiled" in done.stdout
-    assert "so pack with `--no-jit`" in done.stderr
+    assert "so use `--no-jit`" in done.stderr
     assert "no launch compiled" in project.cli(*PACK, "--no-jit", *COMMAND).stdout
 
 

@@ -9,8 +9,7 @@ from support import HEAD, KERNEL, ROOT, kernel, run
 
 from setuptools_clkernels import api, cli, packing
 from setuptools_clkernels.errors import Error
-from setuptools_clkernels.plan.kernel_names import check_kernel_names
-from setuptools_clkernels.plan.planner import make_plan
+from setuptools_clkernels.plan.planner import check_kernel_names, make_plan
 from setuptools_clkernels.settings.config import Launch
 from setuptools_clkernels.settings.pyproject import load_schema
 from setuptools_clkernels.settings.targets import TARGET_NAMES

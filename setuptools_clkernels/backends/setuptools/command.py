@@ -76,7 +76,7 @@ class build_clkernels(Command):
         name, version = self.distribution.get_name(), self.distribution.get_version()
         files = {path.relative_to(build_lib): path for path in files_in(build_lib)}
         distribution = api.Distribution(name, version, self._package(), files, self._entry_points())
-        built = console.build(self.project, folder, api.Purpose.WHEEL, distribution)
+        built = console.build(self.project, folder, api.Purpose.WHEEL, distribution=distribution)
         self.written = [(folder / name).relative_to(build_lib).as_posix() for name in built.files]
         if self.project.config.autoload:
             for name, content in api.autoload_files(self._package()).items():

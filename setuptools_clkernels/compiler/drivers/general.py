@@ -1,6 +1,6 @@
 """Compiles on any driver: build, export, and load the export once in a fresh process."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ...plan.programs import Program
@@ -8,7 +8,7 @@ from ...runtime.drivers.base import Driver, Target
 from ...runtime.manifest import Binary, checksum
 from ...settings.config import Config
 from ..devices import Device
-from ..process.job import Call, Job, JobFailed
+from ..process.job import Call, Job, JobFailed, Work
 from ..process.worker import EXPORT, Kernel
 from ..process.workspace import Watch, Workspace
 from ..results import BuiltBinary, Compiled
@@ -54,12 +54,7 @@ class OnDevice(Compiler):
         return []
 
     def call(
-        self,
-        job: Job,
-        function: Callable[..., Any],
-        program: Program,
-        watch: Watch = None,
-        **more: Any,
+        self, job: Job, function: Work, program: Program, watch: Watch = None, **more: Any
     ) -> Any:
         """Call `function` in a worker, with a context on the device and the program's options."""
         write_source(job, program)

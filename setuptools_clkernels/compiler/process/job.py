@@ -1,7 +1,5 @@
 """Calls functions in workers, with a private folder, a clean environment and one time limit."""
 
-from __future__ import annotations
-
 import json
 import logging
 import os
@@ -44,6 +42,7 @@ _BOOT = (
     "main(sys.argv[1])"
 )
 
+Work = Callable[..., Any]  # a function of a worker
 Variables = Mapping[str, str | None]  # None takes a variable away
 _NONE: Variables = {}
 
@@ -59,7 +58,7 @@ class TimedOut(JobFailed):
 class Call:
     """Names a function that a worker is to call, with arguments that JSON can hold."""
 
-    def __init__(self, function: Callable[..., Any], **arguments: Any) -> None:
+    def __init__(self, function: Work, **arguments: Any) -> None:
         self.module, self.function = function.__module__, function.__name__
         self.arguments = arguments
 
@@ -87,7 +86,7 @@ class Job:
         self.pid = 0  # of its latest process
         self.activity = ""  # a detail for the progress line
 
-    def __enter__(self) -> Job:
+    def __enter__(self) -> "Job":
         self.folder = Path(tempfile.mkdtemp(dir=self._parent or self.workspace.scratch))
         return self
 
@@ -156,7 +155,7 @@ class Job:
                 head = f"$ {shlex.join(command)}\n{work} took {time.monotonic() - started:.2f} s"
                 worker_log.debug("%s", f"{head}\n{self.output()}".rstrip())
         if status is None:
-            remedy = "see tool.clkernels.timeout, or --timeout"
+            remedy = "see tool.clkernels.timeout, or a pack's --timeout"
             raise TimedOut(f"{name} timed out after {self.seconds:g} s ({remedy})")
         if status < 0:
             raise self.failure(f"{name} crashed ({signal.strsignal(-status)})")

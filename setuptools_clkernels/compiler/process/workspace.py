@@ -1,7 +1,5 @@
 """Owns a build's child processes and temporary folders, none of which outlives it."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -41,7 +39,7 @@ class Workspace:
         self._running: set[cleanup.Group] = set()
         self.is_cancelled = False
 
-    def __enter__(self) -> Workspace:
+    def __enter__(self) -> "Workspace":
         command = [sys.executable, "-I", "-S", cleanup.__file__, *sys.path]
         self._cleanup = subprocess.Popen(
             command, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, bufsize=0, **APART

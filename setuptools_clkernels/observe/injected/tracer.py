@@ -189,12 +189,8 @@ def install(folder: str) -> None:
             vars(program)[_QUERIED] = _callers()[0]
         return plain_get_prg(program)
 
-    @functools.wraps(build)
-    def traced_build(program: cl.Program, *args: Any, **kwargs: Any) -> Any:
-        return tracer.build(build, program, *args, **kwargs)
+    def traced(plain: Any, call_and_report: Any) -> Any:
+        return functools.wraps(plain)(lambda *args, **more: call_and_report(plain, *args, **more))
 
-    @functools.wraps(compile)
-    def traced_compile(program: cl.Program, *args: Any, **kwargs: Any) -> Any:
-        return tracer.compile(compile, program, *args, **kwargs)
-
-    kind._get_prg, kind.build, kind.compile = get_prg, traced_build, traced_compile
+    kind._get_prg = get_prg
+    kind.build, kind.compile = traced(build, tracer.build), traced(compile, tracer.compile)

@@ -5,7 +5,7 @@ https://github.com/ROCm/clr/blob/rocm-6.2.2/rocclr/device/devprogram.cpp#L1889
 A prelude corrects those that it can, and makes the use of the others an error.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +18,7 @@ from ....settings.config import Config
 from ....settings.targets import PROCESSORS
 from ...devices import only_driver
 from ...fetched import store
-from ...process.job import Call, Job, JobFailed, Variables
+from ...process.job import Call, Job, JobFailed, Variables, Work
 from ...process.worker import DoesNotCompile, Kernel
 from ...process.workspace import Watch
 from ...results import BuiltBinary, Compiled
@@ -92,9 +92,7 @@ class OfflineDevice(Compiler):
         binaries = [BuiltBinary(exported(job))] if kernels and not warnings else []
         return Compiled(binaries, kernels, warnings)
 
-    def _call_or_skip(
-        self, job: Job, function: Callable[..., Any], program: Program
-    ) -> tuple[Any, list[str]]:
+    def _call_or_skip(self, job: Job, function: Work, program: Program) -> tuple[Any, list[str]]:
         """Return the call's result, and a warning if the result is another processor's.
 
         A program that needs images isn't at fault on a processor that has none.
@@ -107,9 +105,7 @@ class OfflineDevice(Compiler):
         result = self._call(job, function, program, self.runtime.target(_WITH_IMAGES))
         return result, ["no binary, as it needs images, which these lack"]
 
-    def _call(
-        self, job: Job, function: Callable[..., Any], program: Program, target: Target
-    ) -> Any:
+    def _call(self, job: Job, function: Work, program: Program, target: Target) -> Any:
         for option in program.options:
             if option in _ONLINE_OPTIONS:
                 raise JobFailed(f"it gets no binary, as only a card compiles with {option}")
@@ -129,12 +125,7 @@ class OnCard(OnDevice):
     binds_defines = True
 
     def call(
-        self,
-        job: Job,
-        function: Callable[..., Any],
-        program: Program,
-        watch: Watch = None,
-        **more: Any,
+        self, job: Job, function: Work, program: Program, watch: Watch = None, **more: Any
     ) -> Any:
         if not is_rocm(self.device.identity):  # then its compiler may not know the prelude's pragma
             return super().call(job, function, program, watch, **more)

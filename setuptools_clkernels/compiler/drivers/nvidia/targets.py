@@ -1,6 +1,6 @@
-"""Compiles for NVIDIA cards that aren't here, with the driver's compiler library.
+"""Makes cubins and PTX for NVIDIA's cards: on a card, or with the driver's compiler library.
 
-No card can try these binaries, so a program gets none where it might differ from the driver's.
+No card tries the library's binaries, so a program gets none if it might differ from the driver's.
 """
 
 import os
@@ -22,10 +22,11 @@ from ...fetched import store
 from ...process.job import Call, Job, JobFailed
 from ...process.worker import DoesNotCompile, Kernel
 from ...results import BuiltBinary, Compiled
+from .. import opencl_worker
 from ..base import CannotMake, Compiler, exported, write_source
-from ..general import Found, Toolchain
+from ..general import Found, OnDevice, Toolchain
 from . import ptxas, worker
-from .card import Nvidia
+from .ptxas import NoCubin
 
 LIBRARY, VARIABLE = "libnvidia-nvvm.so.4", "CLKERNELS_NVIDIA_COMPILER"
 REMEDY = (
@@ -65,6 +66,49 @@ class Library:
     def nearest(self, architecture: int) -> int:
         """Return the newest architecture up to this one that the library knows, or else 0."""
         return max((known for known in self.samples if known <= architecture), default=0)
+
+
+class Nvidia(OnDevice):
+    """Compiles on a card. That OpenCL takes a cubin is undocumented, so each is loaded once."""
+
+    may_differ = (*OnDevice.may_differ, "local_memory")  # a cubin reports a few bytes less
+    binds_defines = True
+
+    def extra_cache_key(self, program: Program) -> object:
+        return [ptxas.fingerprint(path) for path in ptxas.find()] if self.config.cubin else None
+
+    def compile(self, job: Job, program: Program) -> Compiled:
+        kernels: list[Kernel] = self.call(job, opencl_worker.export, program)
+        if not kernels:
+            return Compiled([], [])
+        ptx = BuiltBinary(exported(job), PTX)
+        warnings = self.trial(job, program, kernels, ptx.content)
+        try:
+            cubin = self._cubin(job, program, kernels, ptx.content)
+        except (NoCubin, JobFailed) as reason:
+            warnings.append(f"{ptxas.ONLY_PTX}: {reason}")
+            return Compiled([ptx], kernels, warnings, repeatable=isinstance(reason, NoCubin))
+        warnings = list(dict.fromkeys(warnings + cubin.warnings))
+        return Compiled([*cubin.binaries, ptx], cubin.kernels, warnings)
+
+    def _cubin(self, job: Job, program: Program, kernels: list[Kernel], ptx: bytes) -> Compiled:
+        if not self.config.cubin:
+            raise NoCubin("the table says cubin = false")
+        arguments = ptxas.arguments_for(ptx, program.options)
+        architecture = int(self.device.identity[CAPABILITY].replace(".", ""))
+        failures = []
+        # One ptxas may be too old for the PTX, and another too new for the card or its driver.
+        for path in ptxas.find():
+            try:
+                cubin = ptxas.assemble(job, path, ptx, architecture, arguments)
+                counted = ptxas.with_registers(kernels, job.output())
+                warnings = self.trial(job, program, kernels, cubin)
+                return Compiled([BuiltBinary(cubin, CUBIN)], counted, warnings)
+            except JobFailed as failure:
+                failures.append(str(failure))
+        if failures:
+            raise JobFailed("; ".join(failures))
+        raise NoCubin(f"ptxas was not found. {ptxas.REMEDY}")
 
 
 class NvidiaToolchain(Toolchain):

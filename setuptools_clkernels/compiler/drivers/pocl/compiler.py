@@ -73,7 +73,7 @@ class _Watch:
         is_slow = self._seconds is not None and now - self._since > self._seconds
         if is_slow and left and left[0] not in self._launched:
             slow = f"generic code for the kernel {left[0]}, which was never launched"
-            limit = "That is a tenth of the timeout, which you can raise."
+            limit = "That is a tenth of the timeout, which the table or a pack's --timeout sets."
             raise SlowKernel(f"{slow}, took over {self._seconds:g} s of CPU time. {limit}")
 
 
@@ -95,7 +95,7 @@ class PoCL(OnDevice):
     def __init__(self, device: Device, config: Config) -> None:
         super().__init__(device, config)
         self.target = device.as_target()._replace(identity=_identity_of_binaries(device))
-        self.finder = ShapeFinder(device, config.timeout)
+        self.finder = ShapeFinder(device, config)
         self.binds_defines = is_tested(device.identity["driver version"])
 
     def extra_cache_key(self, program: Program) -> object:
@@ -174,7 +174,7 @@ class PoCL(OnDevice):
             binary, jit = self.unedited(job, program, unknown), True
             if not program.jit:
                 cause = f"this PoCL's binary is unknown to us ({unknown})"
-                warnings.append(f"it keeps its IR and jit = false has no effect, as {cause}")
+                warnings.append(f"it keeps its IR and {self.config.no_jit} has no effect: {cause}")
         warnings += [*dict.fromkeys(failures), *self.trial(job, program, kernels, binary)]
         kernels = [{**kernel, "jit": jit} for kernel in kernels]
         repeatable = shapes.repeatable and not failures
@@ -243,7 +243,7 @@ def _trimmed(
         wanted[name] = compiled if jit else {**compiled, GENERIC: GENERIC}
     if lacking:
         names = ", ".join(dict.fromkeys(lacking))
-        effect = "compile at first use, unless you set jit = false" if jit else "run generic code"
+        effect = "compile at first use" if jit else "run generic code"
         failures.append(f"no machine code for {names}. {_why_code_is_lacking()} They {effect}.")
     multiples = {kernel["name"]: kernel["preferred_multiple"] for kernel in kernels}
     archive = editing.with_preferred_multiples(editing.with_shapes(archive, wanted), multiples)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ....plan.programs import Program
 from ....runtime.drivers.pocl.archive import is_small_grid
-from ....settings.config import Launch
+from ....settings.config import Config, Launch
 from ...devices import Device
 from ...parallel import Progress, in_parallel
 from ...process.job import Call, Job, JobFailed
@@ -45,8 +45,8 @@ class Shapes:
 class ShapeFinder:
     """Knows what `local_size=None` means on one device, for each usual number of cores."""
 
-    def __init__(self, device: Device, seconds: float) -> None:
-        self._device, self._seconds = device, seconds
+    def __init__(self, device: Device, config: Config) -> None:
+        self._device, self._config = device, config
         self.core_counts = sorted({*CORE_COUNTS, device.cores})
         self._picks: dict[Size, dict[int, Size]] = {}  # by global size, then by core count
         self._failure: JobFailed | None = None
@@ -64,7 +64,7 @@ class ShapeFinder:
             limits = dict.fromkeys(("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"), str(cores))
             variables = {**self._device.variables, **limits}
             variables |= {"POCL_DEBUG": "general", "POCL_CACHE_DIR": str(cache)}
-            with Job(workspace, self._seconds) as job:
+            with Job(workspace, self._config.timeout) as job:
                 try:
                     work = Call(choose, sizes=sizes)
                     opening, python = self._device.opening(), self._device.python
@@ -103,8 +103,8 @@ class ShapeFinder:
         if cut:
             warnings.append(
                 f"the recorded launches of {', '.join(cut)} pass the bound of {bound} shapes for a "
-                "kernel, so only the most used get machine code of their own. With jit = false the "
-                "others compile nothing either."
+                "kernel, so only the most used get machine code of their own. "
+                f"With {self._config.no_jit} the others compile nothing either."
             )
         needs_picks = any(launch.global_size for launch in program.recorded_launches)
         unlearned = needs_picks and self._failure is not None

@@ -43,11 +43,7 @@ def open_context_as(identity: Identity, tree: str, cpu: str) -> cl.Context:
 
 
 def specialise(
-    context: cl.Context,
-    options: Sequence[str],
-    wanted: Sequence[Wanted],
-    small: bool,
-    generic: bool,
+    context: cl.Context, options: Sequence[str], wanted: list[Wanted], small: bool, generic: bool
 ) -> dict[str, Any]:
     """Export the program with code for `wanted` on one kind of grid, and generic code if asked.
 
