@@ -214,9 +214,8 @@ def show_supported_hardware(supported_hardware: Sequence[SupportedHardware], pro
 
 def _rows(built: Built) -> list[list[str]]:
     groups = defaultdict(list)
-    for result in sorted(
-        built.results, key=lambda one: (one.program.label, len(one.target.name), one.target.name)
-    ):
+    by_target = sorted(built.results, key=lambda one: (len(one.target.name), one.target.name))
+    for result in sorted(by_target, key=lambda one: one.program.label):
         groups[result.target.id if len(built.results) > MAX_ROWS else result.id].append(result)
     covered = {result.program.key for result in built.results}
     bare = [program.label for key, program in built.plan.programs.items() if key not in covered]

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from .observe.command import Command
 from .observe.injected import events
 from .observe.record import joined
 from .observe.runs import Outcome, Waiting, record_runs
+from .observe.scratch_copy import ScratchCopy
 from .pipeline import SILENT, Built, Pipeline, Purpose, collecting_warnings
 from .plan import recording
 from .project import Project
@@ -162,13 +164,17 @@ def _record(
     """Record a pack's command for the pipeline's targets, and add what it built."""
     config, runs = pipeline.config, []
     command = Command(arguments, variables={events.PACK: wheel.package}, name=shlex.join(arguments))
+    to_verify = command
+    if config.verify:  # from the folder as it is now, as results there could make it skip work
+        with suppress(BuildError):  # which verifying will meet again, and report
+            to_verify = ScratchCopy(command, pipeline.workspace.scratch / "now").redirected(command)
     for run in record_runs(command, config, pipeline.available, waiting):
         pipeline.warnings += run.warnings
         if run.outcome is Outcome.FAILED or (run.ending.status and config.require_binaries):
             raise CommandFailed(f"{run.failure}, so no pack was written", [], run.ending.status)
         if run.ending.status:
             pipeline.warnings.append(run.problem)
-        runs.append(run)
+        runs.append(replace(run, command=to_verify))
     pipeline.add_runs(runs)
     if not pipeline.config.recordings:
         raise BuildError("there is nothing to pack")

@@ -15,6 +15,8 @@ from .runtime.source.includes import pyopencl_folders
 from .runtime.wording import first_few
 from .settings.config import Config
 
+_SET_IN_HOOKS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"}
+
 
 @dataclass(frozen=True)
 class SourceFiles:
@@ -57,9 +59,10 @@ def files_for_record(
 
     outside = [path for path in paths if not (root / path).resolve().is_relative_to(root)]
     leave_out(outside, "which lies behind a link out of the project")
+    real = {path: (root / path).resolve().relative_to(root).as_posix() for path in paths}
+    excluded = {path for path in paths if is_excluded(path) or is_excluded(real[path])}
     try:
-        ignored = _ignored_by_git(root, paths) | set(filter(is_excluded, paths))
-        leave_out(ignored, "the project ignores")
+        leave_out(_ignored_by_git(root, paths) | excluded, "the project ignores")
     except _GitFailed as error:
         remedy = "Mend that, or have your build backend include what is public."
         why = f"which may be private, as Git could not be asked: {error}. {remedy}"
@@ -108,7 +111,8 @@ def _ignored_by_git(root: Path, paths: Collection[str]) -> set[str]:
     with tempfile.TemporaryDirectory() as empty:
         options = []
         # A repository that ignores the whole project is not the project's own.
-        if not has_repository or _check_ignore(root, ["pyproject.toml"], []):
+        is_top = (root / ".git").exists()
+        if not has_repository or (not is_top and _check_ignore(root.parent, [root.name], [])):
             if (root / "PKG-INFO").exists():  # this is an sdist, so all of it is public
                 return set()
             _git(Path(empty), ["init", "--quiet"], b"")
@@ -127,8 +131,11 @@ def _check_ignore(folder: Path, names: Iterable[str], options: Sequence[str]) ->
 
 
 def _git(folder: Path, arguments: Sequence[str], asked: bytes) -> bytes:
+    # In a hook, these would make Git take `folder` for the top of the checkout.
+    variables = {name: os.environ[name] for name in os.environ.keys() - _SET_IN_HOOKS}
     try:
-        done = subprocess.run(["git", *arguments], input=asked, cwd=folder, capture_output=True)
+        command = ["git", *arguments]
+        done = subprocess.run(command, input=asked, cwd=folder, env=variables, capture_output=True)
     except OSError as error:
         raise _GitFailed(f"cannot run git ({error.strerror})") from None
     if done.returncode not in (0, 1):  # 1 means that nothing is ignored

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hatchling.__about__ import __version__ as hatchling_version
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from hatchling.builders.wheel import WheelBuilder
 from hatchling.plugin import hookimpl
 from packaging.version import Version
 
@@ -80,7 +81,15 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
         selected = self._selected(build_data)
         named = api.source_files(project, for_sdist=True)
         shipped = [*named.paths, *(os.path.relpath(file.source, self.root) for file in selected)]
-        more = api.files_for_record(project, shipped, self.build_config.path_is_excluded)
+
+        def is_excluded(path: str) -> bool:
+            """Exclude what lies in a package too, as a wheel from this sdist would then have it."""
+            in_wheel = (file.path for file in WheelBuilder(self.root).recurse_included_files())
+            return (
+                self.build_config.path_is_excluded(path) or str(Path(self.root, path)) in in_wheel
+            )
+
+        more = api.files_for_record(project, shipped, is_excluded)
         console.warn_all(named.warnings + more.warnings)
         needed = {Path(self.root, path): path for path in named.paths + more.paths}
         in_bundles = [file for file in selected if api.FOLDER in file.target.parts]
@@ -142,10 +151,8 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
 
         folders: dict[str, Path] = {}
         # Several folders can make up one package. Its own is the one with its __init__.py.
-        for file in sorted(
-            files,
-            key=lambda file: (file.target.name != "__init__.py", len(file.target.parts), file),
-        ):
+        by_depth = sorted(files, key=lambda file: (len(file.target.parts), file))
+        for file in sorted(by_depth, key=lambda file: file.target.name != "__init__.py"):
             for target, source in zip(file.target.parents[:-1], file.source.parents, strict=False):
                 if all(part.isidentifier() for part in target.parts):
                     folders.setdefault(".".join(target.parts), source)

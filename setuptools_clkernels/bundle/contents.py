@@ -154,12 +154,8 @@ def _program_entry(
 
 
 def _recorded_entry(recorded: RecordedProgram) -> dict[str, Any]:
-    return {
-        "texts": recorded.sources.texts,
-        "links": recorded.sources.links,
-        "options": recorded.own_options(),
-        "forced": recorded.forced,
-    }
+    files = {"texts": recorded.sources.texts, "links": recorded.sources.links}
+    return {**files, "options": recorded.own_options(), "forced": recorded.forced}
 
 
 def _plain(name: str) -> str:

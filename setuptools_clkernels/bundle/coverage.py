@@ -90,13 +90,9 @@ def _missing_binaries(
     present = {result.id for result in results}
     for target in prebuilt:
         target_id = target.id  # which is a hash, so work it out once
-        lacking = [
-            program.label
-            for program in plan.programs.values()
-            if program.is_wanted_for(target)
-            and (program.key, target_id) not in present
-            and not program.unlisted
-        ]
+        wanted = [one for one in plan.programs.values() if one.is_wanted_for(target)]
+        absent = [one for one in wanted if (one.key, target_id) not in present]
+        lacking = [program.label for program in absent if not program.unlisted]
         if lacking:
             yield f"the prebuilt bundles for {target.name} have no binary of {', '.join(lacking)}"
 

@@ -31,14 +31,10 @@ def files(
     pack: Pack, config: Config, programs: Mapping[str, recording.RecordedProgram]
 ) -> dict[str, bytes]:
     """Return the files from which a pack's next version can be made, by name."""
-    settings = {
-        "targets": config.targets,
-        "jit": config.defaults.jit,
-        "dynamic-defines": config.defaults.dynamic_defines,
-        "timeout": config.timeout,
-        "cubin": config.cubin,
-    }
-    document = {"format": _FORMAT, "name": pack.name, "version": pack.version, "table": settings}
+    settings = {"targets": config.targets, "timeout": config.timeout, "cubin": config.cubin}
+    defaults = {"jit": config.defaults.jit, "dynamic-defines": config.defaults.dynamic_defines}
+    kept = settings | defaults
+    document = {"format": _FORMAT, "name": pack.name, "version": pack.version, "table": kept}
     return {
         SETTINGS: json.dumps(document, indent=1).encode() + b"\n",
         RECORDING: recording.dumps(programs).encode(),
@@ -77,13 +73,18 @@ class EarlierPack:
 def next_version(version: str) -> str:
     """Return 1.1 for 1.0, and 2.4.8 for 2.4.7."""
     *start, last = Version(version).release
-    return f"{Version(version).epoch}!{'.'.join(map(str, [*start, last + 1]))}"
+    return f"{Version(version).epoch}!{'.'.join(map(str, [*start, last + 1]))}".removeprefix("0!")
 
 
-def pack_of(bundle: Path) -> str | None:
-    """Return the name of the installed pack that has this bundle, if it is a pack's."""
+def pack_of(bundle: Path) -> Pack | None:
+    """Return the installed pack that has this bundle, if it is a pack's."""
     found = _installed(bundle.parent.name.removeprefix(PACK_PREFIX), [str(bundle.parent.parent)])
-    return found[0].name if found else None
+    return Pack(found[0].name, found[0].version) if found else None
+
+
+def argument_for(pack: Pack, bundle: Path, command: Sequence[str]) -> str:
+    """Return PACK for --update: the name, or the folder if a script hides the command's Python."""
+    return pack.name if _installed(pack.name, _search_path(command)) else str(bundle.parent)
 
 
 def can_update(bundle: Path) -> bool:
@@ -100,6 +101,8 @@ def dynamic_defines(bundle: Path) -> Sequence[str]:
 def _folder_of(where: str, command: Sequence[str], scratch: Path) -> Path:
     """Return the folder of a pack's own package. An old pack may have none there."""
     path = Path(where)
+    if (path / SETTINGS).is_file():
+        return path
     if path.suffix == ".whl" or zipfile.is_zipfile(path):
         try:
             with zipfile.ZipFile(path) as wheel:

@@ -116,15 +116,13 @@ def _show(examination: Examination) -> None:
 def _show_targets(examination: Examination) -> None:
     manifest, rows = examination.bundle.manifest, []
     every_binary = [binary for binaries in manifest.binaries.values() for binary in binaries]
-    for target_id, target in sorted(
-        manifest.targets.items(), key=lambda item: (len(item[1].name), item[1].name)
-    ):
+    for target in sorted(manifest.targets.values(), key=lambda one: (len(one.name), one.name)):
         binaries = [binary for binary in every_binary if binary.target is target]
         kinds = Counter(console.kind_of(one.tier, one.metadata) for one in binaries)
         tiers = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
         size = console.size(sum(binary.file.size for binary in binaries))
         identity = console.fields(target.identity, "\n" if len(manifest.targets) <= 3 else "; ")
-        rows.append([target_id, target.name, tiers or "none", size, identity])
+        rows.append([target.id, target.name, tiers or "none", size, identity])
     console.table(["id", "target", "binaries", "size", "identity"], rows, "Built for")
 
 

@@ -118,18 +118,22 @@ def _for_pack(
     refused = update.dynamic_defines(bundle) if bundle else []
     defines = [name for name in _defines(builds) if name not in refused]
     notes = _notes(builds, defines)
-    name = bundle and update.pack_of(bundle)
+    pack = bundle and update.pack_of(bundle)
     has_launches = any(build.hit for build in builds)
-    if not bundle or not name:
+    if not bundle or not pack:
         action, options = "make a pack", ["--name", "app-kernels"]
     elif update.can_update(bundle):
-        action, options = "update the pack", ["--update", name]
+        action, options = (
+            "update the pack",
+            ["--update", update.argument_for(pack, bundle, command)],
+        )
     elif has_launches:
-        action, options = "make the pack anew", ["--name", name]
-        notes.append(f"{name} can't be updated, so this keeps only this command's programs.")
+        action, options = "make the pack anew", ["--name", pack.name, "--version"]
+        options.append(update.next_version(pack.version))
+        notes.append(f"{pack.name} can't be updated, so this keeps only this command's programs.")
     else:
-        action, options = "add a second pack", ["--name", f"{name}-more"]
-        notes.append(f"{name} can't be updated, as it is of a table or of a release before 0.5.")
+        action, options = "add a second pack", ["--name", f"{pack.name}-more"]
+        notes.append(f"{pack.name} can't be updated, as it is of a table or from before 0.5.")
     for define in defines:
         options += ["--dynamic-define", define]
     if has_launches or not bundle:
@@ -159,7 +163,7 @@ def _for_wheel(
         lines.append(f"record = {json.dumps([shlex.join(words)], ensure_ascii=False)}")
     if any(build.hit for build in builds):
         notes.append("With `jit = false` too, launches of other sizes would compile nothing.")
-    notes.append("If the table has such a key already, add to its list.")
+    notes.append("If the table has such a key, add to its list. The project must have the script.")
     action = f"add this to [{TABLE}] of {bundle.parent.name}, and build and install it again"
     return Step(seconds, action, lines, notes)
 

@@ -299,11 +299,9 @@ def _run_folder(workspace: Workspace) -> Path:
             folder.chmod(0o700)
             return folder
     if any(character in str(workspace.scratch) for character in _UNUSABLE):
-        raise BuildError(
-            f"cannot run the command from the cache folder {cache}, nor from TMPDIR. Set "
-            "CLKERNELS_CACHE_DIR or TMPDIR to a writable folder whose path has no quote and no "
-            f'"{os.pathsep}".'
-        )
+        problem = f"cannot run the command from the cache folder {cache}, nor from TMPDIR"
+        wanted = f'a writable folder whose path has no quote and no "{os.pathsep}"'
+        raise BuildError(f"{problem}. Set CLKERNELS_CACHE_DIR or TMPDIR to {wanted}.")
     return workspace.scratch
 
 

@@ -44,7 +44,7 @@ class ScratchCopy:
         self._root = root.resolve()
         self.folder = self._counterpart(self.original)
         self._variables = {**os.environ, **command.variables}
-        self._may_link = landlock.is_available()
+        self._may_link, self._is_nested = landlock.is_available(), bool(command.writable)
         self._shared = shared_folders()
         caches = filter(None, map(self._variables.get, _CACHE_VARIABLES))
         self._uncopied = {self._root, *self._shared, *(_real(cache) for cache in caches)}
@@ -67,6 +67,7 @@ class ScratchCopy:
             variables |= {"HOME": str(self._root / "home"), "PYTHONUSERBASE": site.getuserbase()}
             variables["XDG_STATE_HOME"] = str(self._root / "home/.local/state")
             variables["JUPYTER_RUNTIME_DIR"] = str(self._root / "home/.jupyter-runtime")
+        own = {self._root, _real(variables.get(events.BUILT, self._root))}
         program, *rest = command.arguments
         if program != sys.executable:
             program = self.redirect(program)
@@ -76,7 +77,7 @@ class ScratchCopy:
             folder=self.folder,
             variables=variables,
             writable=self._root,
-            protected=frozenset(self._protected),
+            protected=frozenset(self._protected - own),
         )
 
     def redirect(self, text: str) -> str:
@@ -102,18 +103,19 @@ class ScratchCopy:
             if path.is_symlink():
                 entries += self._follow(path, small if self._may_link else room)
         if self.original.parent not in self._shared:
-            beside = _beside(self.original)
             with suppress(OSError):
-                entries += self._take(beside, small) or []
-            self._protected |= set(map(_real, set(beside) - set(entries))) - self._shared
+                entries += self._take(_beside(self.original), small) or []
 
         self.folder.mkdir(parents=True)
         for path in entries:
             self._copy(path)
         if self._may_link:
             for folder in (self.original, *self.original.parents):
-                for path in _beside(folder):
-                    self._link(path, self._counterpart(path))
+                # What lies directly in a temporary folder stays writable, so no link leads to it.
+                if folder == self.original or folder.parent not in self._shared:
+                    for path in set(_beside(folder)) - set(entries):
+                        self._link(path, self._counterpart(path))
+                        self._protected |= {_real(path)} - self._shared
             self._make_home()
 
     def _make_home(self) -> None:
@@ -202,7 +204,8 @@ class ScratchCopy:
         if self._stays_a_link(path):
             target = _real(path)
             # The copy's own files, a device such as /dev/null and a temporary folder are no data.
-            is_shared = target in self._shared or target.parent == Path("/dev")
+            named = target if self._is_nested else path  # but the user's own link to one is
+            is_shared = named in self._shared or target.parent == Path("/dev")
             is_data = not (is_shared or self._has_counterpart(target))
             if is_data:
                 self._protected.add(target)

@@ -96,9 +96,7 @@ def check_kernel_names(
         texts = [program.all_text + " ".join(program.options) for program in uncompiled]
         for kernel in sorted(named - known):
             # With no compiler, a name is surely wrong only if it is neither written nor pasted.
-            if not any(
-                "##" in text or re.search(rf"\b{re.escape(kernel)}\b", text) for text in texts
-            ):
+            if not any(re.search(rf"##|\b{re.escape(kernel)}\b", text) for text in texts):
                 known.update(name for text in texts for name in kernel_names(text))
                 hint = suggest(kernel, known) or f". The kernels are: {', '.join(sorted(known))}."
                 raise ConfigError(f"{dotted}.{kernel}", f'no kernel is named "{kernel}"{hint}')

@@ -117,18 +117,14 @@ def is_recording(path: Path) -> bool:
 def read(path: Path) -> Recording:
     try:
         if (size := path.stat().st_size) > MAX_SIZE:
-            raise BuildError(
-                f"{path} has {size:,} bytes, which passes the limit of {MAX_SIZE >> 20} MiB for "
-                "a recording. Record fewer programs in each file."
-            )
+            limit = f"which passes the limit of {MAX_SIZE >> 20} MiB for a recording"
+            raise BuildError(f"{path} has {size:,} bytes, {limit}. Record fewer programs in each.")
         document = json.loads(path.read_text(encoding="utf-8-sig"))
         if document["kind"] != KIND:
             raise ValueError("it is another kind of file")
         if document["format"] > FORMAT:
-            raise BuildError(
-                f"{path} has format {document['format']}, which is newer than format {FORMAT} of "
-                "this version. Upgrade setuptools-clkernels."
-            )
+            newer = f"format {document['format']}, which is newer than format {FORMAT}"
+            raise BuildError(f"{path} has {newer} of this version. Upgrade setuptools-clkernels.")
         found = Recording()
         for recorded in map(decode, document["programs"]):
             try:
@@ -143,24 +139,18 @@ def read(path: Path) -> Recording:
     except RecursionError:
         raise BuildError(f"{path} is no recording, as it is nested too deeply. {REMEDY}") from None
     except (ValueError, KeyError, TypeError, AttributeError) as error:  # it may be any JSON
-        raise BuildError(
-            f"{path} is not a whole recording in UTF-8 ({type(error).__name__}: {error}). "
-            f"Perhaps it has a merge conflict. {REMEDY}"
-        ) from None
+        problem = f"{path} is not a whole recording in UTF-8 ({type(error).__name__}: {error})"
+        raise BuildError(f"{problem}. Perhaps it has a merge conflict. {REMEDY}") from None
 
 
 def list_recording(path: Path) -> list[dict[str, Any]]:
     """Return the kernels, launches, options and families of each program of a recording."""
-    listed = [
-        {
-            "program": one.label(key),
-            "as": sorted(one.families),
-            "options": list(one.options),
-            "kernels": sorted({*kernel_names(one.text), *described(one.launches)}),
-            "launches": described(one.launches),
-        }
-        for key, one in read(path).by_sorted_options().items()
-    ]
+    listed = []
+    for key, one in read(path).by_sorted_options().items():
+        launches = described(one.launches)
+        entry = {"program": one.label(key), "as": sorted(one.families), "options": [*one.options]}
+        kernels = sorted({*kernel_names(one.text), *launches})
+        listed.append({**entry, "kernels": kernels, "launches": launches})
     return sorted(listed, key=lambda entry: str(entry["program"]))
 
 

@@ -63,6 +63,25 @@ def test_a_pack_is_made_and_then_grows_by_pasting(environment):
 
 
 @pytest.mark.slow
+def test_the_update_finds_a_pack_although_a_wrapper_hides_the_commands_python(environment):
+    paste_and_install(environment, *advice(environment, 1, 1, 1)[1])
+    wrapped = ["--", "env", "A=1", environment.python, "my app.py", "get_local_id(0)", 1, 1]
+    line = environment.user.cli("trace", *wrapped).stdout.splitlines()[-1]
+    paste_and_install(environment, line)
+    environment.user.cli("trace", "--require-hits", *wrapped)
+
+
+@pytest.mark.slow
+def test_a_pack_that_is_made_anew_gets_a_higher_version(environment):
+    paste_and_install(environment, *advice(environment, 1, 1, 1)[1])
+    (environment.packages / "_clkernels_pack_app_kernels/pack.json").unlink()  # as before 0.5
+    (line,) = advice(environment, 1, 1, 2)[1]
+    assert line.startswith("clkernels pack --name app-kernels --version 1.1 -- ")
+    paste_and_install(environment, line)
+    advice(environment, 1, 1, 2, status=0)
+
+
+@pytest.mark.slow
 def test_a_define_that_cannot_be_dynamic_is_not_advised_twice(environment):
     arguments = ["sizeof(int[N])", 1, 1]
     command = ["--dynamic-define", "N", "--", environment.python, "my app.py", *arguments]

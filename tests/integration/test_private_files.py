@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tarfile
 
 import pytest
@@ -90,3 +91,33 @@ def test_a_data_file_that_the_command_names_is_in_no_wheel(checkout):
         names = source.wheel(env=NO_DEVICES).names
         assert "pkg/wanted.txt" in names
         assert "pkg/samples/scan.npy" not in names
+
+
+def test_a_build_from_a_git_hook_obeys_the_top_gitignore(checkout, monkeypatch):
+    monkeypatch.setenv("GIT_DIR", str(checkout.root / ".git"))
+    checkout.write({"examples/secret.py": "", "examples/open.py": ""})
+    paths, _ = listed(checkout, "examples/secret.py", "examples/open.py")
+    assert paths == ["demo.py", "examples/open.py"]
+
+
+def test_a_generated_pyproject_does_not_disown_the_repository_above(checkout, tmp_path):
+    shutil.rmtree(checkout.root / ".git")
+    run("git", "init", cwd=Project(tmp_path).write({".gitignore": "*.toml\n*.key"}).root)
+    assert listed(checkout.write({"a.key": ""}), "a.key")[0] == ["demo.py"]
+
+
+def test_a_link_does_not_get_round_the_manifest_template(checkout):
+    checkout.write({"scans/a.npy": "", "MANIFEST.in": "prune scans"})
+    (checkout.root / "latest.npy").symlink_to("scans/a.npy")
+    checkout.table('record = "python demo.py latest.npy"', PACKAGES)
+    assert in_sdist(checkout) & {"demo.py", "latest.npy"} == {"demo.py"}
+
+
+def test_hatchlings_sdist_gets_no_file_that_its_wheel_would_then_take(checkout):
+    hatch = "[tool.hatch.build.hooks.clkernels]\n[tool.hatch.build.targets.sdist]\n"
+    hatch += 'include = ["*.py"]'
+    checkout.table('record = "python demo.py pkg/scan.npy input.npy"', hatch)
+    checkout.write({"pkg/scan.npy": "", "input.npy": ""})
+    run(sys.executable, "-m", "hatchling", "build", "-t", "sdist", cwd=checkout.root)
+    with tarfile.open(*checkout.root.glob("dist/*")) as sdist:
+        assert [name for name in sdist.getnames() if ".npy" in name] == ["pkg-1/input.npy"]

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -80,6 +81,22 @@ def test_nothing_changes_the_real_folder_or_data_that_was_not_copied(tmp_path, m
     assert in_copy(work, VANDAL, work, "data", "../beside", at_home, copies=copies) == "40"
     assert snapshot(tmp_path) == before
     Path(work, "ours").touch()  # only the command was restricted
+
+
+@needs_landlock
+@pytest.mark.parametrize(
+    ("project", "way"), [("work", "../results"), ("a/b/work", "../../results"), ("../work", "tmp")]
+)
+def test_no_link_leads_to_writable_data_in_a_temporary_folder(tmp_path, monkeypatch, project, way):
+    scratch = data_folder(tmp_path / "scratch")
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    work = data_folder(Path(os.path.normpath(scratch / project)))
+    (work / "tmp").symlink_to(scratch)
+    if way != "tmp":
+        data_folder(work / way)
+    before = snapshot(tmp_path)
+    assert in_copy(work, VANDAL, way) == "10"
+    assert snapshot(tmp_path) == before
 
 
 @needs_landlock

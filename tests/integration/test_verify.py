@@ -84,7 +84,7 @@ def test_a_launch_that_compiles_is_counted_and_the_option_is_named(project):
 @pytest.mark.parametrize(
     ("more", "arguments", "env", "why"),
     [
-        ("open('once', 'x')", PACK + COMMAND, {}, "from source too: FileExistsError"),
+        ("assert not os.getenv('CLKERNELS_COPY')", PACK + COMMAND, {}, "from source too: Assert"),
         ("", PACK + COMMAND, NO_DEVICES, "the pack has no binary for the device"),
         ("", ["build"], NO_DEVICES, "no program was recorded on a device here"),
     ],
@@ -103,3 +103,8 @@ def test_an_earlier_version_that_is_installed_does_not_answer_for_the_new_one(pr
     assert "Verified: 1 of 1 program hit" in run(*build, cwd=project.root).stdout
     project.write({"use.py": STEADY}).table('record = "python use.py"')
     assert "Verified: 0 of 1 program hit" in run(*build, cwd=project.root).stdout
+
+
+def test_a_pack_is_verified_without_the_results_of_its_first_run(project):
+    project.write({"use.py": f"{STEADY}if not os.path.exists('done'): {WITH_PID}os.mkdir('done')"})
+    assert "Verified: 1 of 2 programs hit" in project.cli(*PACK, *COMMAND).stdout

@@ -177,7 +177,8 @@ def _extend_sdist(base: Any) -> type:
         def make_release_tree(self, base_dir: str, files: list[str]) -> None:
             """Add the files of `record`. In SOURCES.txt they would be package data, and ship."""
             project = getattr(self.distribution, PROJECT)
-            allowed = self._allowed_by_template(api.named_by_commands(project.config))
+            named = api.named_by_commands(project.config)
+            allowed = self._allowed_by_template(named | {path.resolve() for path in named})
             more = api.files_for_record(project, files, lambda path: Path(path) not in allowed)
             console.warn_all(more.warnings)
             super().make_release_tree(base_dir, [*files, *map(os.path.normpath, more.paths)])

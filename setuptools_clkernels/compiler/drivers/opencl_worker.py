@@ -48,16 +48,14 @@ def open_context(identity: Identity) -> cl.Context:
 
 def list_devices(devices: Sequence[cl.Device]) -> list[dict[str, Any]]:
     types = {name: getattr(cl.device_type, name.upper()) for name in DEVICE_TYPES}
-    return [
-        {
-            **describe(device)._asdict(),
-            "platform_version": device.platform.version,
-            "types": [name for name, bit in types.items() if device.type & bit],
-            "cores": device.max_compute_units,
-            "embedded_library": pocl_library.library_of(device),
-        }
-        for device in devices
-    ]
+    found = []
+    for device in devices:
+        facts = describe(device)._asdict() | {"platform_version": device.platform.version}
+        facts["types"] = [name for name, bit in types.items() if device.type & bit]
+        facts["cores"] = device.max_compute_units
+        facts["embedded_library"] = pocl_library.library_of(device)
+        found.append(facts)
+    return found
 
 
 def build(context: cl.Context, options: Sequence[str]) -> cl.Program:

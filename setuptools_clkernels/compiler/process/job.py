@@ -83,7 +83,6 @@ class Job:
         """The job's folder is made in `parent`, by default among the temporary files."""
         self.workspace, self.seconds, self._parent = workspace, seconds, parent
         self.deadline = time.monotonic() + seconds
-        self.pid = 0  # of its latest process
         self.activity = ""  # a detail for the progress line
 
     def __enter__(self) -> "Job":
@@ -147,9 +146,7 @@ class Job:
         started = time.monotonic()
         try:
             log, seconds = self.folder / "log", self.deadline - started
-            status = self.workspace.run(
-                command, environment, log, seconds, watch, cwd, self._started
-            )
+            status = self.workspace.run(command, environment, log, seconds, watch, cwd)
         finally:
             if worker_log.isEnabledFor(logging.DEBUG):
                 head = f"$ {shlex.join(command)}\n{work} took {time.monotonic() - started:.2f} s"
@@ -162,9 +159,6 @@ class Job:
         if status:
             raise self.failure(f"{name} failed with status {status}")
         return self.output()
-
-    def _started(self, pid: int) -> None:
-        self.pid = pid
 
     def failure(self, what: str) -> JobFailed:
         """Return an error that says `what`, its likely cause and the last process's last lines."""

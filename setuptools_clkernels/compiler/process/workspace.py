@@ -16,8 +16,8 @@ from typing import Any
 from ...errors import BuildError
 from . import cleanup
 
-# Is called now and then while a process runs. It may raise, which stops the process.
-Watch = Callable[[], None] | None
+# Is called now and then with the id of a running process. It may raise, which stops that.
+Watch = Callable[[int], None] | None
 _WATCH_SECONDS = 0.5
 # These keep Ctrl-C and signals to the build's group from a child. Each system uses one of them.
 APART: dict[str, Any] = {
@@ -80,7 +80,6 @@ class Workspace:
         seconds: float,
         watch: Watch,
         cwd: Path | None,
-        started: Callable[[int], None] = lambda pid: None,
     ) -> int | None:
         """Run a command with its output in `log`. Return its status, or None after `seconds`."""
         with self._lock, log.open("wb") as output:
@@ -99,11 +98,10 @@ class Workspace:
         deadline = time.monotonic() + seconds
         try:
             waiter.start()
-            started(child.pid)
             while waiter.is_alive() and (left := deadline - time.monotonic()) > 0:
                 waiter.join(min(left, _WATCH_SECONDS))
                 if watch:
-                    watch()
+                    watch(child.pid)
             return child.returncode
         finally:
             with self._lock:

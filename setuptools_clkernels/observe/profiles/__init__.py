@@ -132,9 +132,8 @@ def _validated(values: Any) -> DeviceProfile:
                 raise ValueError(f"the {section}'s {query} is {given[query]!r}")
     family = family_of(values["platform"]["NAME"])
     kernel = values.get("kernel", _shipped(family)["kernel"] if family in families() else {})
-    if not isinstance(kernel, dict) or not all(
-        _has_type_of(kernel.get(query, 0), 0) for query in KERNEL_QUERIES
-    ):
+    answers = [kernel.get(one, 0) for one in KERNEL_QUERIES] if isinstance(kernel, dict) else None
+    if not _has_type_of(answers, [0]):
         raise ValueError(f"a kernel's answers are {kernel!r}")
     kernel = {query: kernel[query] for query in KERNEL_QUERIES if query in kernel}
     device = {query: value for query, value in values["device"].items() if query not in _HANDLES}

@@ -54,12 +54,12 @@ class _Watch:
         self._count, self._since = -1, 0.0
         (job.folder / PLAN).unlink(missing_ok=True)
 
-    def __call__(self) -> None:
+    def __call__(self, pid: int) -> None:
         try:
             folder, kernels, shapes = json.loads((self._job.folder / PLAN).read_bytes())
             libraries = [path.parts[-3:-1] for path in Path(folder).glob("*/*/*.so")]
             # If this were wall time, a busy machine would change what ships.
-            now = _cpu_seconds(self._job.pid)
+            now = _cpu_seconds(pid)
         except (OSError, ValueError, psutil.Error):  # the export has not begun, or is just ending
             return
         if len(libraries) != self._count:
