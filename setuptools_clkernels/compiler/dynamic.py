@@ -171,8 +171,8 @@ class _Builder:
             check = _with_values(Task(alone.program, attempt.task.compiler), is_second=False)
             for result in self.run([check], check_only=True):
                 if result.failure and needs_values and name in listed.unlisted:
-                    advice = f"{name} needs to be a constant, so list its values in defines."
-                    raise BuildError(f"{result.failure}\n{advice}")  # it compiles in no form
+                    advice = "needs to be a constant, so it must have its values in defines."
+                    raise BuildError(f"{result.failure}\n{name} {advice}")  # it compiles in no form
                 if result.failure:
                     log = result.failure.partition("\n")[2]
                     whys[name] = f"it is used where a constant is needed, or pasted with ##:\n{log}"

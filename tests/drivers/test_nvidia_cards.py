@@ -10,8 +10,8 @@ import pytest
 from support import DATA, ROOT, kernel
 
 from setuptools_clkernels.compiler.devices import Device
-from setuptools_clkernels.compiler.drivers.nvidia import card as nvidia
 from setuptools_clkernels.compiler.drivers.nvidia import ptxas as assembler
+from setuptools_clkernels.compiler.drivers.nvidia import targets as nvidia
 from setuptools_clkernels.compiler.process.job import Job, JobFailed
 from setuptools_clkernels.compiler.process.worker import EXPORT
 from setuptools_clkernels.compiler.process.workspace import Workspace

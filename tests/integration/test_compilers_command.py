@@ -50,7 +50,14 @@ def compilers(*arguments, **options):
 
 def start(*arguments, env=()):
     command, variables = [*CLKERNELS, "compilers", *arguments], {**os.environ, **dict(env)}
-    return subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        command,
+        env=variables,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A background job ignores Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
 
 
 def pretend(folder, name):

@@ -381,7 +381,8 @@ def test_no_run_is_made_for_a_target_whose_compiler_is_missing(tmp_path, monkeyp
     config = Config(tmp_path, devices=(), targets=("nvidia", "intel"))
     with Workspace() as workspace:
         available = find_compilers(workspace, config)
-    assert [one.profile for one in record_runs(Command(["true"]), config, available)] == [None]
+    runs = record_runs(Command(["true"]), config, available, lambda running: None)
+    assert [one.profile for one in runs] == [None]
 
 
 @pytest.mark.slow

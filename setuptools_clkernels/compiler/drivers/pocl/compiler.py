@@ -166,7 +166,9 @@ class PoCL(OnDevice):
             release = self.device.identity["driver version"]
             if not is_tested(release):
                 raise Refused(f"PoCL {release} was not tested")
-            archive = _trimmed(job, editing.parse(exported(job)), kernels, jit, failures)
+            archive = _trimmed(
+                job, editing.parse(exported(job)), kernels, jit, failures, self.config
+            )
             free = archive.kernels.keys() - fixed
             picks = {name: table for name, table in shapes.picks.items() if name in free}
             binary = editing.finished(editing.with_picks(archive, picks), job.folder, program.text)
@@ -221,7 +223,12 @@ class PoCL(OnDevice):
 
 
 def _trimmed(
-    job: Job, archive: Archive, kernels: Sequence[Kernel], jit: bool, failures: list[str]
+    job: Job,
+    archive: Archive,
+    kernels: Sequence[Kernel],
+    jit: bool,
+    failures: list[str],
+    config: Config,
 ) -> Archive:
     """Keep only what will be used, and cut each kernel's "launches" down to what is there."""
     wanted, lacking = {}, []
@@ -243,7 +250,9 @@ def _trimmed(
         wanted[name] = compiled if jit else {**compiled, GENERIC: GENERIC}
     if lacking:
         names = ", ".join(dict.fromkeys(lacking))
-        effect = "compile at first use" if jit else "run generic code"
+        effect = (
+            f"compile at first use, unless you set {config.no_jit}" if jit else "run generic code"
+        )
         failures.append(f"no machine code for {names}. {_why_code_is_lacking()} They {effect}.")
     multiples = {kernel["name"]: kernel["preferred_multiple"] for kernel in kernels}
     archive = editing.with_preferred_multiples(editing.with_shapes(archive, wanted), multiples)
