@@ -9,6 +9,7 @@ from ..errors import SourceError
 from .directives import HAS_INCLUDE, HEADER_NAME, scan
 
 TEXT = "program.cl"  # the name of a source that was given as text
+HINTS_OF_INCLUDE = ("include", "import", "embed", "\\", "??/")  # a text with none has no header
 NEXT = "next "  # stands before the spelling of an #include_next
 
 
@@ -51,7 +52,7 @@ class Sources:
 
 def spellings(text: str) -> Iterator[str]:
     """Yield what each #include and __has_include of a text asks for."""
-    if not any(hint in text for hint in ("include", "import", "embed", "\\", "??/")):
+    if not any(hint in text for hint in HINTS_OF_INCLUDE):
         return  # which spares most lookups the scan
     for directive in scan(text):
         if directive.name in ("include", "include_next"):

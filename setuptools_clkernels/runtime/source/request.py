@@ -13,7 +13,7 @@ from ..origin import Code
 from ..reader import Bundle
 from . import keys
 from .directives import as_text
-from .includes import TEXT, Sources, spellings
+from .includes import HINTS_OF_INCLUDE, TEXT, Sources
 from .keys import STEM_DIGITS, TEXT_DIGITS, text_key
 
 
@@ -47,7 +47,7 @@ class SourceRequest:
 
 
 def _with_headers(text: str, folders: list[str], devices: Sequence[Target]) -> Sources:
-    if not any(spellings(text)):
+    if not any(hint in text for hint in HINTS_OF_INCLUDE):
         return Sources([TEXT], {TEXT: text}, {})
     from .disk import DiskSources
 
