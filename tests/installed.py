@@ -113,4 +113,13 @@ def find(name):
             )
     if name == "nvidia":
         pytest.skip("no NVIDIA GPU")
+    if name == "conda-pocl-3.1":
+        pytest.skip("conda-forge's PoCL 3.1 compiles nothing on a CPU that is newer than its LLVM")
     pytest.fail(f"the driver {name} has no device")
+
+
+def skip_on_a_haswell(name="embedded"):
+    """Skip a test that needs a driver's own code to differ from that for x86-64-v3."""
+    identity = find(name).identity
+    if identity.get("CPU put in", identity["CPU target"]).endswith("haswell"):
+        pytest.skip("this CPU is of the target's very class")

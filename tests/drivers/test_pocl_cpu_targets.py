@@ -108,6 +108,7 @@ def test_v4_is_built_where_there_is_avx_512_and_is_explained_elsewhere(tmp_path,
 
 
 def test_a_binary_from_such_a_device_wins_and_inspect_loads_both(project):
+    installed.skip_on_a_haswell()
     site = project.as_installed(env={"CLKERNELS_TARGETS": " X86-64-v3, "})
     assert "x86-64-v3" not in site.reason()
     (bundle,) = json.loads(site.cli("inspect", "pkg", "--load", "--json").stdout)["bundles"]

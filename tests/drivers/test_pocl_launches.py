@@ -5,6 +5,7 @@ import shlex
 import sys
 from shutil import which
 
+import installed
 import pytest
 from support import KERNEL, NO_LINKER, kernel, run
 
@@ -287,6 +288,7 @@ def test_a_path_in_the_archive_may_have_backslashes(bundled):
 @pytest.mark.slow
 def test_a_slow_kernel_that_was_never_launched_costs_only_the_generic_code(project, monkeypatch):
     """The linker computes for ever on the kernel `idle`. On `waits`, it only gets no CPU."""
+    installed.skip_on_a_haswell()
     text = kernel(2, "waits") + kernel(1, "idle") + KERNEL
     project.record(f"answer(cl.Program(ctx, {text!r}).build())")
     stalls = f"""#!/bin/sh

@@ -121,7 +121,9 @@ def test_the_feature_kernels_are_bit_equal_on_another_build(project, fetched, re
     project.write({"features.cl": (DATA / "features.cl").read_bytes()})
     site = project.table('files = ["features.cl"]').as_installed(env=fetched(release))
     kind, ours = site.python(FEATURES, env=driver.env | NO_LINKER, python=driver.python).value
-    env = driver.env | {"CLKERNELS_LOAD": "source"}
+    # Source must be compiled for the same class of CPU, which only Debian's 3.1 can be told.
+    driver = installed.find("pocl-3.1") if release == "3.1" else driver
+    env = driver.env | {"CLKERNELS_LOAD": "source", "POCL_KERNELLIB_NAME": "avx2"}
     _, from_source = site.python(FEATURES, env=env, python=driver.python).value
     assert kind == "binary"
     assert len(ours) == 8
@@ -159,8 +161,7 @@ def test_a_release_is_built_once_and_the_builders_same_code_is_left_out(project,
 @pytest.mark.slow
 def test_a_pocl_that_cannot_build_a_target_is_no_gap_beside_one_that_can(project, fetched):
     env = installed.find("conda-pocl-3.1").env | fetched() | {"CLKERNELS_REQUIRE_BINARIES": "1"}
-    if installed.find("conda-pocl-3.1").identity["CPU target"].endswith("-haswell"):
-        pytest.skip("this CPU is of the target's very class")
+    installed.skip_on_a_haswell("conda-pocl-3.1")
     built = project.as_installed(env=env).built
     assert "warning: cannot build for x86-64-v3: PoCL 3.1 compiles only for" in built.stderr
     assert "(PyPI), any x86-64 CPU with AVX2" in built.stdout

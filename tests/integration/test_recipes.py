@@ -54,7 +54,10 @@ def test_the_workflow_builds_one_wheel_for_every_gpu_and_pocl(tmp_path, machine,
     assert sum(name.endswith(".cubin") for name in site.names) == 10
     assert serves.count("PoCL") == 5
     for name in [*installed.POCLS, *installed.OTHER_BUILDS]:
-        driver = installed.find(name)
+        try:
+            driver = installed.find(name)
+        except pytest.skip.Exception:  # it can't run here, but the others can
+            continue
         outcome = site.outcome(env=driver.env | NO_LINKER, python=driver.python)
         assert outcome == (42, "binary"), name
 
