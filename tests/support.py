@@ -259,6 +259,13 @@ class Environment:
         (self.packages,) = folder.glob("lib/*/site-packages")
         (self.packages / "outer.pth").write_text("\n".join([*sys.path[1:], str(ROOT)]))
 
+    def unpack(self, *wheels):
+        """Put the wheels' files among its packages, which is quicker than an installer."""
+        for path in wheels:
+            with zipfile.ZipFile(path) as wheel:
+                wheel.extractall(self.packages)
+        return self
+
     def uv(self, command, *arguments):
         run(
             sys.executable,

@@ -81,13 +81,12 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
         selected = self._selected(build_data)
         named = api.source_files(project, for_sdist=True)
         shipped = [*named.paths, *(os.path.relpath(file.source, self.root) for file in selected)]
+        in_wheel = set()  # a wheel from this sdist would take these, so `record` must not add them
+        if project.config.record:
+            in_wheel = {Path(one.path) for one in WheelBuilder(self.root).recurse_included_files()}
 
         def is_excluded(path: str) -> bool:
-            """Exclude what lies in a package too, as a wheel from this sdist would then have it."""
-            in_wheel = (file.path for file in WheelBuilder(self.root).recurse_included_files())
-            return (
-                self.build_config.path_is_excluded(path) or str(Path(self.root, path)) in in_wheel
-            )
+            return self.build_config.path_is_excluded(path) or Path(self.root, path) in in_wheel
 
         more = api.files_for_record(project, shipped, is_excluded)
         console.warn_all(named.warnings + more.warnings)

@@ -16,10 +16,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     if parsed.verbose:
         console.show_workers()
-    commands: list[Callable[[Namespace], int | None]] = [build.build, build.check, build.devices]
-    commands += [build.compilers, inspect.inspect, record.record, record.pack, trace.trace]
+    commands: dict[str, Callable[[Namespace], int | None]] = {
+        "devices": build.devices,
+        "check": build.check,
+        "build": build.build,
+        "compilers": build.compilers,
+        "inspect": inspect.inspect,
+        "record": record.record,
+        "pack": record.pack,
+        "trace": trace.trace,
+    }
     try:
-        status = next(one for one in commands if one.__name__ == parsed.module)(parsed)
+        status = commands[parsed.module](parsed)
     except BrokenPipeError:  # as under `| head`
         return 1
     except (Error, OSError) as error:

@@ -1,7 +1,6 @@
 """The runtime changes in a process only what docs/process.md lists, and bears others' changes."""
 
 import re
-import zipfile
 
 import pytest
 from support import KERNEL, NO_LINKER, PRELUDE, ROOT, Environment, Project, kernel
@@ -56,10 +55,7 @@ def pack(tmp_path_factory):
 
 @pytest.fixture
 def environment(tmp_path, pack):
-    environment = Environment(tmp_path / "venv")
-    with zipfile.ZipFile(pack) as wheel:
-        wheel.extractall(environment.packages)
-    return environment
+    return Environment(tmp_path / "venv").unpack(pack)
 
 
 def test_the_manual_lists_what_a_pack_changes_as_python_starts(pack, project):

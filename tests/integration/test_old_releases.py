@@ -146,9 +146,7 @@ def test_the_dynamic_pocl_binaries_of_release_0_4_are_neither_used_nor_shipped_a
 def test_wheels_and_packs_of_every_release_hit_in_one_process(project, tmp_path):
     pytest.importorskip("pocl_binary_distribution")
     site, environment = project.as_installed(), Environment(tmp_path / "venv")
-    for path in DATA.glob("*/*.whl"):
-        with zipfile.ZipFile(path) as wheel:
-            wheel.extractall(environment.packages)
+    environment.unpack(*DATA.glob("*/*.whl"))
     # Releases 0.1 and 0.3 were frozen with binaries for Oclgrind, and the others for x86-64-v3.
     code = as_the_builders_cpu("release-0.3", "_clkernels_pack_pack_of_0_3._clkernels")
     code += f"""

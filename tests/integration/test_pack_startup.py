@@ -4,7 +4,6 @@ import compileall
 import os
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import installed
@@ -82,10 +81,7 @@ def pack(tmp_path_factory):
 
 @pytest.fixture
 def environment(tmp_path, pack):
-    environment = Environment(tmp_path / "venv")
-    with zipfile.ZipFile(pack) as wheel:
-        wheel.extractall(environment.packages)
-    return environment
+    return Environment(tmp_path / "venv").unpack(pack)
 
 
 LAZY_IMPORT = """
@@ -221,8 +217,7 @@ show([one.origin(one.build(ctx, {KERNEL!r})).code for one in bundles])"""
 
 
 def test_a_pack_works_beside_one_of_release_0_2(environment):
-    with zipfile.ZipFile(*DATA.glob("release-0.2/*.whl")) as wheel:
-        wheel.extractall(environment.packages)
+    environment.unpack(*DATA.glob("release-0.2/*.whl"))
     code = f"""{HIT}old = cl.Program(ctx, {kernel(7)!r}).build()
 show(answer(old), old._clkernels_origin.kind, len(cl._clkernels_providers))"""
     assert environment.run(code, env=NO_LINKER).stdout.splitlines() == [

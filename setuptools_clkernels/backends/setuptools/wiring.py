@@ -155,9 +155,11 @@ def _extend_egg_info(base: Any) -> type:
             super().find_sources()
             needed = _prebuilt_files(self.distribution)
             files = self.filelist.files
-            for file in [file for file in files if FOLDER in Path(file).parts]:
-                if Path(file).absolute() not in needed:
-                    files.remove(file)
+            files[:] = [
+                file
+                for file in files
+                if FOLDER not in Path(file).parts or Path(file).absolute() in needed
+            ]
 
     return EggInfo
 
